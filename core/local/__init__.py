@@ -1,0 +1,1 @@
+"""The tools that act on this machine, one module per family."""

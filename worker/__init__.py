@@ -1,0 +1,1 @@
+"""The companion worker: the agent loop and the local tools behind one MCP tool."""
