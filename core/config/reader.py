@@ -91,5 +91,5 @@ def _kind_name(kind: Any) -> str:
 
 def _describe(value: Any) -> str:
     # Text is not echoed: it may be a secret pasted in the wrong place.
-    names = {str: "other text", list: "a list", dict: "a table"}
+    names: dict[type, str] = {str: "other text", list: "a list", dict: "a table"}
     return names.get(type(value)) or str(value).lower()

@@ -1,0 +1,1 @@
+"""Each local tool, cold and warm, on a small and a large input."""
