@@ -1,0 +1,7 @@
+// Preloaded into server-everything, which has no option for its host and would take every interface.
+const { Server } = require("node:net");
+const listen = Server.prototype.listen;
+
+Server.prototype.listen = function (port, ...rest) {
+  return listen.call(this, port, "127.0.0.1", rest.find((item) => typeof item === "function"));
+};
