@@ -36,8 +36,14 @@ def build_message(reply, request, history):
         "stop_reason": reply.stop_reason or ("tool_use" if has_call else "end_turn"),
         "stop_sequence": None,
         "stop_details": reply.stop_details,
-        "usage": request.usage,
+        "usage": _as_compaction(request.usage) if request.body.get("compaction") else request.usage,
     }
+
+
+def _as_compaction(usage):
+    """A compaction's tokens are reported as an iteration, and left out of the totals."""
+    totals = {name: 0 for name in usage if name.endswith("_tokens")}
+    return totals | {"iterations": [{"type": "compaction", **usage}]}
 
 
 def steps(reply, message):

@@ -77,7 +77,7 @@ CONTENT = {
     ),
     "link": lambda: result(types.ResourceLink(uri="toy://files/report.pdf", name="report")),
     "structured_only": lambda: result(structured_content={"answer": 42}),
-    # Only modern streamable HTTP can send this: the SDK's other writers refuse it.
+    # Only modern streamable HTTP can send this, and the SDK's client then fails to parse it.
     "surrogate": lambda: "before \ud800 after",
     "escapes": lambda: ESCAPES,
 }
