@@ -9,13 +9,15 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from core import clip
-from core.secrets import MASK
+from core.secrets import MASK, Secrets
 from core.toolspec import RESULT_LIMIT, Call
 
 SHOWN_LIMIT = RESULT_LIMIT - 2000  # Leaves room for the lines that say how the process ended.
 SAVED_LIMIT = 100_000_000  # Bytes.
 PROGRESS_SECONDS = 0.1
 LARGEST_PIPE = 1 << 20
+# Colours, cursor movements and titles.
+ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\a\x1b]*(?:\a|\x1b\\)|[ -/]*[0-Z\\^-~])")
 
 
 def decoder() -> codecs.IncrementalDecoder:
@@ -26,16 +28,18 @@ def decoder() -> codecs.IncrementalDecoder:
 class Masker:
     """Masks secrets in text that arrives in pieces."""
 
-    def __init__(self, secrets: Iterable[str]) -> None:
-        self._secrets = sorted(set(filter(None, secrets)), key=len, reverse=True)
+    def __init__(self, known: Secrets, others: Iterable[str] = ()) -> None:
+        self._known = known
+        self._others = set(filter(None, others))  # Masked however short they are.
         self._held = ""
 
     def feed(self, text: str, final: bool = False) -> str:
         """The masked text, less any ending that may yet turn out to be a secret."""
         text = self._held + text
-        undecided = len(text) if final else self._first_undecided(text)
+        secrets = sorted(self._others.union(self._known.values), key=len, reverse=True)
+        undecided = len(text) if final else self._first_undecided(text, secrets)
         pieces, done = [], 0
-        if present := [secret for secret in self._secrets if secret in text]:
+        if present := [secret for secret in secrets if secret in text]:
             for match in re.finditer("|".join(map(re.escape, present)), text):
                 if match.start() >= undecided:
                     break
@@ -44,9 +48,10 @@ class Masker:
         self._held = text[max(done, undecided) :]
         return "".join([*pieces, text[done:undecided]])
 
-    def _first_undecided(self, text: str) -> int:
+    @staticmethod
+    def _first_undecided(text: str, secrets: list[str]) -> int:
         first = len(text)
-        for secret in self._secrets:
+        for secret in secrets:
             start = text.find(secret[0], max(0, len(text) - len(secret) + 1))
             while 0 <= start < first and not secret.startswith(text[start:]):
                 start = text.find(secret[0], start + 1)
@@ -88,7 +93,7 @@ class Capture:
     def __init__(self, call: Call, secrets: Iterable[str] = ()) -> None:
         self.call = call
         self._decoder = decoder()
-        self._masker = Masker([*call.host.secrets.values, *secrets])
+        self._masker = Masker(call.host.secrets, secrets)
         self._head = self._tail = ""
         self._length = 0
         self._saved: SavedOutput | None = None

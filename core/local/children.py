@@ -48,6 +48,7 @@ class Children:
         )
 
     def new_job(self, call_id: str | None = None) -> Job:
+        """A job that belongs to no call is left for its owner to end on exit."""
         mark = next(self._unused)
         if call_id is not None:
             self._by_call.setdefault(call_id, []).append(mark)
@@ -56,14 +57,11 @@ class Children:
         return Job(mark, (self._prlimit, f"--locks={mark}:", "--"))
 
     async def end_calls(self, call_ids: Iterable[str]) -> None:
-        marks = {mark for call_id in call_ids for mark in self._by_call.pop(call_id, ())}
+        marks = {mark for call_id in call_ids for mark in self._by_call.get(call_id, ())}
         if marks:
             await asyncio.shield(asyncio.to_thread(sweep.sweep, marks))
 
     async def aclose(self) -> None:
-        await asyncio.to_thread(self._close)
-
-    def _close(self) -> None:
-        sweep.sweep(self._marks)
+        await self.end_calls(self._by_call)
         with self._watchdog:
             self._watchdog.kill()

@@ -8,8 +8,13 @@ import signal
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
 
 from core.toolspec import Call, ToolError
+
+Seconds = Annotated[float, Field(gt=0, le=86_400)]  # A tool's `timeout` parameter.
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,12 @@ def require_program(names: Sequence[str], packages: str) -> str:
         if path := shutil.which(name):
             return path
     raise ToolError(f"{names[0]} is not installed. Install it with: sudo apt install {packages}")
+
+
+def describe_exit(code: int) -> str:
+    if code < 0:
+        return f"ended by signal {-code} ({signal.strsignal(-code)})"
+    return f"exit code {code}"
 
 
 def kill_group(leader: int, how: signal.Signals = signal.SIGKILL) -> None:

@@ -2,14 +2,14 @@
 
 import asyncio
 import os
-import signal
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated
 
 from core.local.capture import Capture, Masker, Reader, SavedOutput, decoder, with_notes
 from core.local.children import Children
-from core.local.process import require_program
+from core.local.process import describe_exit, require_program
+from core.local.sweep import GRACE_SECONDS
 from core.toolspec import Call, Host, Result, ToolError, tool
 
 TIMEOUT_SECONDS = 120
@@ -32,7 +32,7 @@ class BackgroundOutput:
 
     def adopt(self, call: Call, reader: Reader) -> str:
         """Returns a note for the model."""
-        saved, text, masker = SavedOutput(call), decoder(), Masker(call.host.secrets.values)
+        saved, text, masker = SavedOutput(call), decoder(), Masker(call.host.secrets)
         reader.sink = lambda data: saved.write(masker.feed(text.decode(data)))
         reader.pause_seconds = 0.005
         self._readers = [reader, *(r for r in self._readers if not r.closed.is_set())]
@@ -40,6 +40,8 @@ class BackgroundOutput:
         return f"still running in the background; further output {where}"
 
     async def aclose(self) -> None:
+        # Their writers are being ended now, and a broken pipe would cut their clean-up short.
+        await asyncio.gather(*(reader.settle(GRACE_SECONDS) for reader in self._readers))
         for reader in self._readers:
             reader.close()
 
@@ -57,12 +59,6 @@ def bash_argv(call: Call, command: str) -> list[str]:
     path = call.new_output(".sh")
     path.write_bytes(script)
     return [program, str(path)]
-
-
-def describe_exit(code: int) -> str:
-    if code < 0:
-        return f"ended by signal {-code} ({signal.strsignal(-code)})"
-    return f"exit code {code}"
 
 
 async def run_shell(call: Call, command: str, timeout: float) -> ShellResult:

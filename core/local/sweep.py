@@ -70,12 +70,13 @@ def sweep(marks: Container[int | None], leaders: Collection[int] = ()) -> None:
         targets = [p for p in _with_relatives(found, everyone) if p.pid not in out_of_reach]
         if not targets:
             return
+        is_first_round = not asked
         # Parents first, or a shell would go on to its next command when its child ends.
         for process in sorted(targets, key=lambda p: (p.started, p.pid)):
             try:
                 if elapsed > GRACE_SECONDS:
                     os.kill(process.pid, signal.SIGKILL)
-                elif (process.pid, process.started) not in asked:
+                elif is_first_round:  # Later arrivals may be a TERM handler's clean-up.
                     os.kill(process.pid, signal.SIGTERM)
                     os.kill(process.pid, signal.SIGCONT)
             except ProcessLookupError:

@@ -7,11 +7,11 @@ from collections.abc import Callable
 
 from core.toolspec import Call, Result
 
-Checkpoint = Callable[[], None]  # Raises once the call has been cancelled.
+Checkpoint = Callable[[], None]  # Raises Stopped once the call has been cancelled.
 STOP_SECONDS = 5  # A thread stuck on a dead network mount must not hold up the cancel.
 
 
-class _Stopped(Exception):
+class Stopped(Exception):
     pass
 
 
@@ -21,7 +21,7 @@ async def in_thread(call: Call, work: Callable[[Checkpoint], str | Result]) -> s
 
     def checkpoint() -> None:
         if cancelled.is_set():
-            raise _Stopped
+            raise Stopped
 
     running = asyncio.get_running_loop().run_in_executor(None, work, checkpoint)
     try:

@@ -6,7 +6,6 @@ import itertools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from os.path import commonprefix
 from typing import BinaryIO
 
 from core.toolspec import ToolError
@@ -50,8 +49,8 @@ def replace(content: bytes, old: bytes, new: bytes) -> Edit:
     plain = content.replace(b"\r\n", b"\n")
     found = _only_match(plain, old)
     # Text given only as context stays untouched, with whatever line ends it has.
-    before = len(commonprefix([old, new]))
-    after = len(commonprefix([old[before:][::-1], new[before:][::-1]]))
+    before = _shared_length(old, new)
+    after = _shared_length(old[before:][::-1], new[before:][::-1])
     start, end = (_offset(content, plain, at) for at in (found + before, found + len(old) - after))
     ends = itertools.chain(
         LINE_END.findall(content, start, end), itertools.repeat(_line_end_near(content, end))
@@ -83,6 +82,11 @@ def _splice(content: bytes, start: int, end: int, text: bytes) -> Edit:
         )
     whole, first = memoryview(content), content.count(b"\n", 0, start) + 1
     return Edit(b"".join([whole[:start], text, whole[end:]]), first, first + text.count(b"\n"))
+
+
+def _shared_length(one: bytes, other: bytes) -> int:
+    differences = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+    return next(differences, min(len(one), len(other)))
 
 
 def _only_match(content: bytes, old: bytes) -> int:
