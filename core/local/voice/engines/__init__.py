@@ -1,0 +1,1 @@
+"""What runs in the speech engines' own processes. The router imports none of it."""
