@@ -5,6 +5,8 @@ import contextlib
 import fcntl
 import os
 import re
+import signal
+import sys
 import termios
 import time
 from dataclasses import dataclass
@@ -27,7 +29,7 @@ SETTLE_SECONDS = 0.04  # Some programs discard what is typed just after they pri
 EARLIER_LINE_SECONDS = 0.3  # How long a match above the last line waits for a better one.
 SEARCHED = 4000  # The latest characters in which a prompt is looked for.
 LONGEST_TYPED_LINE = 4095  # Bytes. A terminal that reads by lines drops the rest.
-TIOCGPTPEER = 0x5441  # Opens a terminal's other end. termios has no name for it.
+TIOCGPTN = 0x80045430  # Asks for a terminal's number. termios has no name for it.
 UNFINISHED = re.compile(r"(?:\r{1,8}|\x1b(?:\[[0-?]{0,64}|\][^\a\x1b]{0,512}\x1b?|[ -/]?))\Z")
 CHOICES = re.compile(r"(?<!\\)\[[^\]]*/[^\]]*\]")  # Such as [y/N].
 
@@ -128,13 +130,24 @@ class Dialogue:
         return min(found, key=found.__getitem__, default=None)
 
 
+def _restore_signals() -> None:
+    """Python ignores these, and pexpect would pass that on: `yes | head` would complain."""
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+
+
 def _spawn(call: Call, argv: list[str], columns: int) -> "pexpect.spawn[Any]":
     import pexpect
 
     environment = call.host.secrets.child_environment()
     environment |= {"TERM": "dumb", "PAGER": "cat", "GIT_PAGER": "cat", "COLUMNS": str(columns)}
     child = pexpect.spawn(
-        argv[0], argv[1:], cwd=str(call.cwd), env=environment, dimensions=(ROWS, columns)
+        argv[0],
+        argv[1:],
+        cwd=str(call.cwd),
+        env=environment,
+        dimensions=(ROWS, columns),
+        preexec_fn=_restore_signals,
     )
     child.ptyproc.delayafterclose = 0  # type: ignore[attr-defined]
     return child
@@ -158,7 +171,8 @@ async def _type(terminal: int, text: str) -> None:
 async def _converse(child: "pexpect.spawn[Any]", dialogue: Dialogue) -> int:
     # With no end open, as when a command redirects everything and only later opens /dev/tty,
     # the terminal would read as finished.
-    far_end = fcntl.ioctl(child.child_fd, TIOCGPTPEER, os.O_RDWR | os.O_NOCTTY | os.O_CLOEXEC)
+    number = int.from_bytes(fcntl.ioctl(child.child_fd, TIOCGPTN, bytes(4)), sys.byteorder)
+    far_end = os.open(f"/dev/pts/{number}", os.O_RDWR | os.O_NOCTTY)
     try:
         while child.isalive():
             await asyncio.sleep(TICK_SECONDS)

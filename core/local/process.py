@@ -70,4 +70,6 @@ async def run_program(
         raise ToolError(f"{Path(argv[0]).name} did not finish in {timeout:g} s.") from None
     finally:
         kill_group(process.pid)
-        await process.wait()
+        # This also waits for the pipes, which a child that left the group may hold for ever.
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(process.wait(), 1)

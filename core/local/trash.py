@@ -97,6 +97,11 @@ def _objection(path: Path, cwd: Path) -> str | None:
     return "is a mount point" if os.path.ismount(path) else None
 
 
+def _restore_command(item: Path, path: Path) -> str:
+    here, there, record = (shlex.quote(str(p)) for p in (item, path, _record_of(item)))
+    return f"test ! -e {there} && mv -T {here} {there} && rm {record}"
+
+
 def _trash_all(call: Call, given: list[str], checkpoint: Checkpoint) -> Result:
     paths = dict.fromkeys(_without_links_above(call.path(name)) for name in given)
     if refusals := [f"{p} {why}" for p in paths if (why := _objection(p, call.cwd))]:
@@ -115,8 +120,7 @@ def _trash_all(call: Call, given: list[str], checkpoint: Checkpoint) -> Result:
             failed = True
             lines.append(f"Could not trash {path}: {error.strerror or error}")
         else:
-            move, tidy = ["mv", "-nT", str(item), str(path)], ["rm", str(_record_of(item))]
-            lines.append(f"Trashed {path}. To restore: {shlex.join(move)} && {shlex.join(tidy)}")
+            lines.append(f"Trashed {path}. To restore: {_restore_command(item, path)}")
     return Result("\n".join(lines), outcome="failed" if failed else "done")
 
 
