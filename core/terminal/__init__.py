@@ -1,0 +1,1 @@
+"""The terminal front end: slash commands, rendering and headless output."""
