@@ -6,6 +6,7 @@ import itertools
 import os
 import shlex
 import shutil
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -84,17 +85,21 @@ def _without_links_above(path: Path) -> Path:
     return Path(os.path.realpath(path.parent)) / path.name
 
 
-def _objection(path: Path, cwd: Path) -> str | None:
-    if not os.path.lexists(path):
-        return "does not exist (wildcards are not expanded)"
-    for what, kept in (("home folder", Path.home()), ("working folder", cwd)):
-        if any(p.is_relative_to(path) for p in (kept.resolve(), _without_links_above(kept))):
-            return f"is or holds the {what}"
-    if _home_trash().is_relative_to(path):
-        return "is or holds the trash"
-    if path.is_relative_to(_home_trash()) or f".Trash-{os.getuid()}" in path.parts:
-        return "is already in the trash"
-    return "is a mount point" if os.path.ismount(path) else None
+def _refusals(paths: Iterable[Path], cwd: Path) -> Iterator[str]:
+    home_trash = _home_trash()
+    needed = {home_trash: "trash"}
+    for folder, what in ((cwd, "working folder"), (Path.home(), "home folder")):
+        needed |= {folder.resolve(): what, _without_links_above(folder): what}
+    vital = {path: what for folder, what in needed.items() for path in (folder, *folder.parents)}
+    for path in paths:
+        if not os.path.lexists(path):
+            yield f"{path} does not exist (wildcards are not expanded)"
+        elif path in vital:
+            yield f"{path} is or holds the {vital[path]}"
+        elif path.is_relative_to(home_trash) or f".Trash-{os.getuid()}" in path.parts:
+            yield f"{path} is already in the trash"
+        elif os.path.ismount(path):
+            yield f"{path} is a mount point"
 
 
 def _restore_command(item: Path, path: Path) -> str:
@@ -104,7 +109,7 @@ def _restore_command(item: Path, path: Path) -> str:
 
 def _trash_all(call: Call, given: list[str], checkpoint: Checkpoint) -> Result:
     paths = dict.fromkeys(_without_links_above(call.path(name)) for name in given)
-    if refusals := [f"{p} {why}" for p in paths if (why := _objection(p, call.cwd))]:
+    if refusals := list(_refusals(paths, call.cwd)):
         raise ToolError(f"Nothing was trashed: {'; '.join(refusals)}.")
     lines: list[str] = []
     failed = False

@@ -4,6 +4,8 @@ import io
 import os
 import re
 import resource
+import subprocess
+import sys
 import tracemalloc
 
 import PIL.Image
@@ -15,8 +17,8 @@ from core.local import editing
 from core.local.editing import splice
 from core.local.editor import str_replace_based_edit_tool as editor
 from core.toolspec import RESULT_LIMIT, Image, ToolError
-from tests.support.commands import cancel, program
-from tests.support.environment import DUMMY_KEY
+from tests.support.commands import PRELUDE, cancel, program
+from tests.support.environment import DUMMY_KEY, ROOT
 
 BOM = codecs.BOM_UTF8
 
@@ -178,6 +180,27 @@ except OSError:
 
     assert program(tmp_path, code, preexec_fn=limit_file_size).wait() == 7
     assert file.read_text() == "old" and sorted(os.listdir(tmp_path)) == before
+
+
+def test_an_ordinary_user_can_edit_in_a_locked_folder_but_not_a_read_only_file(file, tmp_path):
+    file.write_text("old")
+    (tmp_path / "read-only").write_text("old")
+    (tmp_path / "read-only").chmod(0o444)
+    code = """
+from core.local.files import ToolError, write_atomically
+write_atomically(folder / "file.txt", b"new")
+try:
+    write_atomically(folder / "read-only", b"new")
+except ToolError:
+    sys.exit(7)
+"""
+    tmp_path.chmod(0o500)
+    without_privilege = ["setpriv", "--bounding-set=-all"] if os.geteuid() == 0 else []
+    argv = [*without_privilege, sys.executable, "-c", PRELUDE + code, tmp_path]
+    exit_code = subprocess.run(argv, cwd=ROOT, check=False).returncode
+    tmp_path.chmod(0o700)
+    assert exit_code == 7
+    assert (file.read_text(), (tmp_path / "read-only").read_text()) == ("new", "old")
 
 
 async def test_view_numbers_lines_as_other_tools_do(edit, file):

@@ -6,6 +6,7 @@ import os
 from queue import Empty
 
 import PIL.Image
+import psutil
 import pytest
 import pytest_asyncio
 import zmq
@@ -161,6 +162,18 @@ async def test_a_kernel_that_cannot_start_says_why(run, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     with pytest.raises(ToolError, match=r"(?s)did not start.*a broken install"):
         await run("1", restart=True)
+
+
+@pytest.mark.parametrize("is_launched", [False, True])
+async def test_a_cancel_during_the_start_leaves_no_kernel(run, host, is_launched):
+    def kernels():
+        return [p for p in psutil.Process().children() if "ipykernel_launcher" in p.cmdline()]
+
+    await run("", restart=True)
+    task = asyncio.create_task(run("1"))
+    await until(kernels if is_launched else lambda: host.resource(Kernel).process)
+    await cancel(task)
+    assert not kernels()
 
 
 async def test_exit_flushes_open_files_and_ends_the_kernel_and_its_children(tmp_path):

@@ -46,7 +46,7 @@ def replace(content: bytes, old: bytes, new: bytes) -> Edit:
     if b"\r" in old:
         start = _only_match(content, old)
         return _splice(content, start, start + len(old), new)
-    plain = content.replace(b"\r\n", b"\n")
+    plain = content.replace(b"\r\n", b"\n") if b"\r" in content else content
     found = _only_match(plain, old)
     # Text given only as context stays untouched, with whatever line ends it has.
     before = _shared_length(old, new)
@@ -107,6 +107,8 @@ def _only_match(content: bytes, old: bytes) -> int:
 
 
 def _hint(content: bytes, old: bytes) -> str:
+    if not content:
+        return "The file is empty."
     if (not old.isascii() or b"\\x" in old) and not _is_utf8(content):
         return "The file is not UTF-8: match only ASCII text, or convert it with iconv first."
     first_line = old.strip().partition(b"\n")[0].strip()
