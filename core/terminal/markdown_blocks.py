@@ -78,8 +78,8 @@ class Blocks:
         line, quotes = line[len(marks) :], marks.count(">")
         if quotes != self._quotes:
             self._end_table()
-            if not (quotes and self._quotes):
-                self._separate()
+            if self._kind and not (quotes and self._quotes):
+                self._kind = "edge of quote"
             self._quotes = quotes
         body = line.lstrip(" \t")
         may_be_row = ends_line and "|" in body and not _starts_block(body)
@@ -103,7 +103,8 @@ class Blocks:
                 self._add_block(line[: -len(fence[0])], True)
             self._begin_fence(fence[1], fence[2].strip(), indent + after_marker)
         elif indent >= 4 and (
-            self._kind in ("", "code", "heading") or (self._gap and self._kind == "text")
+            self._kind in ("", "code", "heading", "edge of quote")
+            or (self._gap and self._kind == "text")
         ):
             self._begin("code")
             self._flow(styled(line), ends_line)
@@ -132,15 +133,11 @@ class Blocks:
     def _bars(self) -> str:
         return "│ " * min(self._quotes, self.width // 8)
 
-    def _separate(self) -> None:
-        if self._kind:
-            self.rows.append("")
-        self._kind = ""
-
     def _begin(self, kind: str, indent: int = 0, marker: str = "", base: str = "") -> None:
         """Set the margins of a new line, after a blank one if it starts a block."""
         if self._kind and (self._gap or kind != self._kind):
-            self.rows.append(paint(self._bars().rstrip(), DIM))
+            bars = "" if self._kind == "edge of quote" else self._bars()
+            self.rows.append(paint(bars.rstrip(), DIM))
         self._kind, self._gap, self._base = kind, False, base
         margin = "" if kind in ("code", "fence") else self._bars()
         margin += " " * min(indent, self.width // 3)

@@ -1,7 +1,7 @@
 """Emphasis, code spans and links within one line. All else, HTML and `&amp;` too, is text."""
 
 import re
-from functools import cache, lru_cache
+from functools import cache
 from typing import TYPE_CHECKING
 
 from core.terminal.styled import BOLD, CYAN, DIM, ITALIC, STRIKE, UNDERLINE, Styled, joined, styled
@@ -30,7 +30,6 @@ _LITERAL = re.compile(
 )
 
 
-@lru_cache(maxsize=64)
 def inline(source: str, base: str = "") -> Styled:
     """`source` with its markup turned into styles, on top of the SGR code `base`."""
     source = source.replace("\t", "    ")

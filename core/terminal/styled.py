@@ -41,13 +41,13 @@ class Styled:
 
     def wrap(self, width: int, *, at_spaces: bool = True) -> list["Styled"]:
         """One or more rows of at most `width` cells. Only the spaces at a break are dropped."""
-        rows, text, start = [], self.text, 0
+        rows: list[Styled] = []
+        text, start = self.text, 0
         while True:
             ahead = text[start : start + width + _ROOM_FOR_COMBINING_MARKS]
-            fitting = (
-                ahead[:width] if ahead.isascii() else next(filter(None, chop_cells(ahead, width)))
-            )
-            end = start + len(fitting)
+            chopped = [ahead[:width]] if ahead.isascii() else chop_cells(ahead, width)
+            # chop_cells gives nothing for text that has no width.
+            end = start + len(next(filter(None, chopped), ahead))
             if end >= len(text):
                 return [*rows, self[start:]]
             if at_spaces and (space := text.rfind(" ", start, end + 1)) > start:
