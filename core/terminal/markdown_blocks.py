@@ -11,7 +11,7 @@ from core.terminal.styled import BOLD, DIM, UNDERLINE, Styled, paint, styled
 
 _QUOTES = re.compile(r"(?: *> ?){1,8}(?![=>])")
 _ITEM = re.compile(r"([-*+]|\d{1,9}[.)]) +")
-_HEADING = re.compile(r"(#{1,6}) +")
+_HEADING = re.compile(r"(#{1,6}) +(?=\S)")
 _RULE = re.compile(r"([-*_])(?: *\1){2,} *")
 _FENCE = re.compile(r"(`{3,}+(?!.*`)|~{3,}+) *(.*)")
 _FRAME_WIDTH = 40

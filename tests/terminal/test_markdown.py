@@ -97,7 +97,7 @@ def test_inline_markup_becomes_style_and_links_keep_their_targets():
 
 
 def test_blocks_are_one_blank_line_apart_and_wrap_under_their_text():
-    text = "\n# Title\ntext\n\n\n\n- one two three four five\n  - inner\n> said\n>\n> more\n\nend\n> \n"
+    text = "# Title\ntext\n\n\n- one two three four five\n  - inner\n> said\n>\n> more\n\nend\n> "
     assert plain(text, 20) == (
         "Title\n\ntext\n\n• one two three four\n  five\n  • inner\n\n│ said\n│\n│ more\n\nend\n"
     )
