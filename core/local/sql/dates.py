@@ -1,0 +1,86 @@
+"""Reads a column of dates or times, unless the order of day, month and year is in doubt."""
+
+import re
+from datetime import date, datetime, time
+from functools import lru_cache
+
+from core.local.sql.quoting import literal, shown
+from core.local.sql.reading import VALUE, Reading, matches
+
+DAY, CLOCK = r"\d{4}-\d\d-\d\d", r"\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?"
+ISO = {
+    "DATE": (DAY, date),
+    "TIMESTAMP": (rf"{DAY}(?:[T ]{CLOCK})?", datetime),
+    "TIMESTAMPTZ": (rf"{DAY}[T ]\d\d:\d\d:\d\d(?:\.\d{{1,9}})?(?:Z|[-+]\d\d(?::?\d\d)?)", datetime),
+    "TIME": (CLOCK, time),
+}
+# Each shape of date, and the orders that it is written in.
+SHAPES = {
+    **{rf"\d{{4}}[{s}]\d\d?[{s}]\d\d?": [f"%Y{s}%m{s}%d"] for s in "/-"},
+    r"\d{4}\.\d\d\.\d\d": ["%Y.%m.%d"],
+    r"\d\d?\.\d\d?\.(?:1[6-9]|2[01])\d\d": ["%d.%m.%Y"],
+    **{rf"\d\d?{s}\d\d?{s}\d{{4}}": [f"%d{s}%m{s}%Y", f"%m{s}%d{s}%Y"] for s in "/-"},
+    r"\d\d?/\d\d?/\d\d": ["%d/%m/%y", "%m/%d/%y", "%y/%m/%d"],
+    r"\d\d-\d\d-\d\d": ["%d-%m-%y", "%m-%d-%y", "%y-%m-%d"],
+    r"\d\d\.\d\d\.\d\d": ["%d.%m.%y", "%y.%m.%d"],
+    r"\d\d?-[A-Za-z]{3}-\d\d": ["%d-%b-%y"],
+    r"\d\d?-[A-Za-z]{3}-\d{4}": ["%d-%b-%Y"],
+    r"\d\d? [A-Za-z]{3} \d{4}": ["%d %b %Y"],
+    r"\d\d? [A-Za-z]{3,9} \d{4}": ["%d %B %Y"],
+    r"[A-Za-z]{3} \d\d?, \d{4}": ["%b %d, %Y"],
+    r"[A-Za-z]{3,9} \d\d?, \d{4}": ["%B %d, %Y"],
+}
+TIME_OF_DAY = r"(?: \d\d?:\d\d(?::\d\d)?(?: [AP]M)?)?"
+CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+ANY_DATE = re.compile(rf"(?:{'|'.join(SHAPES)})(?:[T ,]+\d\d?:\d\d.*)?", re.ASCII)
+
+
+def read(values: list[str]) -> Reading | None:
+    """None unless every value is a date or a time of one kind."""
+    for kind, (pattern, parser) in ISO.items():
+        if all(re.fullmatch(pattern, value, re.ASCII) for value in values):
+            try:
+                for value in values:
+                    parser.fromisoformat(value)  # type: ignore[attr-defined]
+            except ValueError:
+                return None
+            check = f"{matches(f' *{pattern} *')} AND TRY_CAST({VALUE} AS {kind}) IS NOT NULL"
+            return Reading(kind, f"CAST({VALUE} AS {kind})", check)
+    if not ANY_DATE.fullmatch(values[0]):
+        return None
+    for shape, orders in SHAPES.items():
+        if all(re.fullmatch(shape + TIME_OF_DAY, value, re.ASCII) for value in values):
+            fitting = [order for order in orders if all(fits(v, order) for v in values)]
+            if fitting:
+                return _reading(values, shape, fitting)
+    return None
+
+
+@lru_cache(maxsize=4096)
+def fits(value: str, order: str) -> bool:
+    clock = value.count(":") + 2 * value.endswith("M")
+    try:
+        datetime.strptime(value, order + CLOCKS[clock] if "%M" not in order else order)
+    except (ValueError, IndexError, re.error):
+        return False
+    return True
+
+
+def parse(order: str, timed: bool, function: str = "strptime") -> str:
+    formats = ", ".join(literal(order + clock) for clock in (CLOCKS if timed else CLOCKS[:1]))
+    return f"{function}(trim({VALUE}), [{formats}])"
+
+
+def _reading(values: list[str], shape: str, orders: list[str]) -> Reading:
+    timed = any(":" in value for value in values)
+    parses = [f"{parse(order, timed, 'try_strptime')} IS NOT NULL" for order in orders]
+    check = " AND ".join([matches(f" *{shape}{TIME_OF_DAY * timed} *"), *parses])
+    if len(orders) > 1:
+        options = " or ".join(f"'{order}'" for order in orders)
+        warning = (
+            f"is text, being ambiguous: the order in dates like {shown(values[0])} cannot be told."
+        )
+        return Reading(check=check, warning=f"{warning} Pass dateformat={options} to read_csv.")
+    kind = "TIMESTAMP" if timed else "DATE"
+    note = f"dates as {orders[0]}" + ", years 1969 to 2068" * ("%y" in orders[0])
+    return Reading(kind, f"CAST({parse(orders[0], timed)} AS {kind})", check, note)
