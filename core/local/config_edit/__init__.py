@@ -14,13 +14,7 @@ from core.toolspec import Call, Tool, ToolError, tool
 MAX_BYTES = 20_000_000
 TIMEOUT_SECONDS = 120
 OPERATIONS = "core.local.config_edit.operations"
-
-
-class NotGiven(str):
-    """The default of `value`, since null is a value that can be set."""
-
-
-NOT_GIVEN = NotGiven()
+NOT_GIVEN = "\0"  # The default of `value`, since null is a value that can be set.
 
 
 class Parser(Sidecar):
@@ -48,9 +42,9 @@ async def config_edit(
 ) -> str:
     """Get, set or delete one value in a YAML, TOML or JSON (comments allowed) file. Comments
     and layout are kept, missing parent keys are made, and the diff is returned."""
-    if operation == "set" and isinstance(value, NotGiven):
+    if operation == "set" and value == NOT_GIVEN:
         raise ToolError("set needs a value.")
-    if operation != "set" and value is not None and not isinstance(value, NotGiven):
+    if operation != "set" and value not in (None, NOT_GIVEN):
         raise ToolError(f"{operation} takes no value. To write one, pass operation='set'.")
     file = call.path(path)
     before = await asyncio.to_thread(_read, file)

@@ -126,12 +126,17 @@ class TomlFile(Document):
         text = self._patch(path, value)
         if value is MISSING or (not self._holds(path) and lookup(self.data, path) is not MISSING):
             # The old text is gone. What it alone implied, or what replaces it, is now added.
-            rest = TomlFile(text)
+            rest = self._reread(text)
             if value is not MISSING:
                 text = rest._patch(path, value)
             elif lookup(rest.data, path[:-1]) is MISSING:
                 text = rest._patch(path[:-1], lookup(intended, path[:-1]))
         return text, intended
+
+    def _reread(self, text: str) -> "TomlFile":
+        rest = TomlFile(text)
+        rest.newline = self.newline  # There may be no line left to show it.
+        return rest
 
     def _holder(self, path: Path) -> tuple[Node | None, Pair] | None:
         """The innermost pair or item at or above `path`, and the brackets that it is in."""
@@ -174,7 +179,7 @@ class TomlFile(Document):
             return self.remove_in_brackets(parent, pair.entry) if parent else self._remove(path)
         if exists:  # A table made of dotted keys, inside an inline table.
             entry = next(inner.entry for inner in self._inner(pair) if _within(inner.path, path))
-            rest = TomlFile(self.remove_in_brackets(node, entry))
+            rest = self._reread(self.remove_in_brackets(node, entry))
             return rest.text if lookup(rest.data, path) is MISSING else rest._patch(path, MISSING)
         steps = path[len(pair.path) :]
         new = _pair(steps, value) if node.kind == "mapping" else _value(nested(steps[1:], value))
@@ -202,7 +207,7 @@ class TomlFile(Document):
         return self.splice(*splices)
 
     def _replace_item(self, item: Section, value: Any) -> str:
-        rest = TomlFile(self._remove(item.path, keep=item))
+        rest = self._reread(self._remove(item.path, keep=item))
         at = rest.line_end(item.start)
         return rest.splice((at, at, _body(value)))
 

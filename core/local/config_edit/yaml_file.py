@@ -13,6 +13,13 @@ from core.local.config_edit.yaml_tree import Tree, YamlNode, child
 from core.toolspec import ToolError
 
 DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)?)?")
+KEEPS_LINE_END = re.compile(r"[|>][\d+]*(?=\s)")
+
+
+def _last_leaf(node: YamlNode) -> YamlNode:
+    while node.entries and not node.flow:
+        node = child(node.entries[-1])
+    return node
 
 
 class YamlFile(Document):
@@ -146,12 +153,16 @@ class YamlFile(Document):
         if node.flow:
             return self.add_in_brackets(node, lambda indent: self.speller.flow_entry(key, value))
         column, at = self._column(node.entries[0].start), self._end_of_lines(node)
-        return self.splice((at, at, "\n" + " " * column + self.speller.entry(key, value, column)))
+        splices = [(at, at, "\n" + " " * column + self.speller.entry(key, value, column))]
+        last = _last_leaf(node)
+        if at == len(self.text) and (head := KEEPS_LINE_END.match(self.text, last.start)):
+            # The block had no line end to keep, and is about to be given one.
+            splices.append((last.start, head.end(), head[0].replace("+", "") + "-"))
+        return self.splice(*splices)
 
     def _end_of_lines(self, node: YamlNode) -> int:
         """The end of a node's last line. Blank lines belong to a `|+` block."""
-        while node.entries and not node.flow:
-            node = child(node.entries[-1])
+        node = _last_leaf(node)
         end = self.line_end(node.end)
         if re.compile(r"[|>]\d?\+").match(self.text, node.start) and node.style:
             blanks = re.compile(r"(?:\r?\n *(?=\r?\n))*").match(self.text, end)
@@ -176,10 +187,8 @@ class YamlFile(Document):
         if not self.before(entry.start).strip():
             start, stop, _ = self.whole_lines(entry.start, end)
             # The line end above may be the last character of a `|` block.
-            previous = parent.entries[parent.entries.index(entry) - 1].node
-            while previous.entries:
-                previous = previous.entries[-1].node
-            if isinstance(previous, YamlNode) and previous.style in ("|", ">"):
+            previous = child(parent.entries[parent.entries.index(entry) - 1])
+            if _last_leaf(previous).style in ("|", ">"):
                 start = self.line_start(entry.start)
             return self.splice((start, stop, ""))
         following = parent.entries[1].start  # The first key of a list item shares its dash.

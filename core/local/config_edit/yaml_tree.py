@@ -1,12 +1,14 @@
 """Turns ruamel.yaml's parser events into values that know their place in the text."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
 from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.nodes import ScalarNode
+from ruamel.yaml.reader import ReaderError
 
 from core.local.config_edit.document import Entry, Node
 from core.local.config_edit.values import check_depth
@@ -55,10 +57,9 @@ class Tree:
         self._anchors: dict[str, YamlNode] = {}
         self._restore = {PRIVATE_USE + ord(c): c for c in set(STAND_INS.findall(text))}
         self._yaml = YAML(typ="safe", pure=True)
-        self._events = self._yaml.parse(
-            text.translate({ord(c): n for n, c in self._restore.items()})
-        )
+        readable = text.translate({ord(c): code for code, c in self._restore.items()})
         try:
+            self._events = self._yaml.parse(readable)
             for event in self._events:
                 if isinstance(event, events.DocumentStartEvent):
                     self._anchors = {}
@@ -67,6 +68,9 @@ class Tree:
         except MarkedYAMLError as error:
             line = error.problem_mark.line + 1
             raise ToolError(f"It is not valid YAML: {error.problem}, on line {line}.") from None
+        except ReaderError as error:
+            line = text.count("\n", 0, error.position) + 1
+            raise ToolError(f"It is not valid YAML: line {line} has a control character.") from None
 
     def _skip(self, position: int) -> int:
         gap = GAP.match(self.text, position)
@@ -154,12 +158,8 @@ class Tree:
             node.value = [child(entry).value for entry in node.entries]
         else:
             node.value = {key: item.value for key, item in self.members(node).items()}
-            if len({entry.key for entry in node.entries}) < len(node.entries):
-                keys = [str(entry.key) for entry in node.entries if entry.key != "<<"]
-                seen: set[str] = set()
-                for name_text in keys:
-                    self.repeated += [name_text] * (name_text in seen)
-                    seen.add(name_text)
+            counts = Counter(entry.key for entry in node.entries)
+            self.repeated += [str(key) for key, n in counts.items() if n > 1 and key != "<<"]
 
     def merged(self, entry: Entry) -> list[YamlNode]:
         """The mappings that a `<<` entry brings in."""

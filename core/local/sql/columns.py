@@ -29,7 +29,7 @@ class Columns:
     options: Options
     delimiter: str = ","
     numeric: set[str] = field(default_factory=set)  # Columns with a spreadsheet's own numbers.
-    dates_only: bool = False
+    dates_only: bool = False  # For JSON, where a quoted number is meant as text.
 
     def __post_init__(self) -> None:
         count = max(200, SAMPLE_CELLS // len(self.names))
@@ -79,7 +79,7 @@ class Columns:
             if reading := self._as_formatted(values, order):
                 return reading
         if self.dates_only:
-            return dates.read(values) or Reading()
+            return dates.read(values) or _as_text(survey, list(self.evidence[name]))
         if not survey.others and survey.forms.keys() != {"special"}:
             return numbers.read(survey, habits, guarded=not self.settled)
         if all(value.lower() in ("true", "false") for value in values):
@@ -115,9 +115,9 @@ class Columns:
         return Reading(kind, f"CAST({text} AS {kind})")
 
     @property
-    def is_plain(self) -> bool:
-        """Whether there is nothing to tell that more rows could prove wrong."""
-        return not any(r.check and (r.note or r.warning) for r in self.readings.values())
+    def in_doubt(self) -> bool:
+        """Whether there is an ambiguity that more rows could resolve."""
+        return any(reading.check and reading.warning for reading in self.readings.values())
 
     def settle(self) -> None:
         """Gather values that fail their checks, and decide again, until none does."""
@@ -133,16 +133,14 @@ class Columns:
             misfits = self.connection.execute(
                 f"SELECT {picks} FROM (SELECT {', '.join(parts)} FROM ({self.source}))"
             ).fetchall()[0]
-            before, stuck = self.readings, {}
+            before = self.readings
             for name, values in zip(pending, misfits, strict=True):
                 if values[0] is not None and all(v in self.evidence[name] for v in values):
-                    stuck[name] = values[0]
+                    raise ToolError(
+                        f"Column {name}: {shown(values[0])} is not a valid {before[name].type}. "
+                        f"Pass types={{{literal(name)}: 'VARCHAR'}} to read_csv."
+                    )
                 self.evidence[name] |= dict.fromkeys(v for v in values if v is not None)
-            for name, value in stuck.items():
-                raise ToolError(
-                    f"Column {name}: {shown(value)} is not a valid {before[name].type}. "
-                    f"Pass types={{{literal(name)}: 'VARCHAR'}} to read_csv."
-                )
             self._decide()
             failed = {name for name, values in zip(pending, misfits, strict=True) if any(values)}
             pending = [n for n in self.names if n in failed or self.readings[n] != before[n]]
@@ -188,13 +186,16 @@ def _as_text(survey: numbers.Numbers, raw: list[str]) -> Reading:
     if others and all(re.fullmatch(r"0\d+", value) for value in others):
         return Reading(note=f"text, to keep the zeros of {shown(others[0])}")
     advice = "It sorts and compares as text."
-    if others and len(others) * 2 <= len(values):
+    if survey.forms.keys() - {"special"} and 0 < len(others) <= max(3, len(values) // 2):
         return Reading(warning=f"is text, as {shown(others[0])} is not a number. {advice}")
-    if all(map(NUMBER_IN_TEXT.fullmatch, values)) and others and others[0].count(".") < 2:
-        return Reading(warning=f"is text, with values like {shown(others[0])}. {advice}")
+    example = (others or values)[0]
+    if all(map(NUMBER_IN_TEXT.fullmatch, values)) and example.count(".") < 2:
+        return Reading(warning=f"is text, with values like {shown(example)}. {advice}")
     if sum(map(bool, map(dates.ANY_DATE.fullmatch, values))) * 2 >= len(values):
         odd = next((v for v in values if not dates.read([values[0], v])), values[0])
         return Reading(warning=f"is text, as {shown(odd)} is not a date like the rest. {advice}")
     if padded := next((value for value in raw if value != value.strip()), None):
         return Reading(warning=f"has spaces around values such as {shown(padded)}. Use trim().")
+    if unbroken := next((value for value in raw if "\u00a0" in value), None):
+        return Reading(warning=f"has no-break spaces, chr(160), as in {shown(unbroken)}.")
     return Reading()

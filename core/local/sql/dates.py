@@ -7,10 +7,11 @@ from functools import lru_cache
 from core.local.sql.quoting import literal, shown
 from core.local.sql.reading import VALUE, Reading, matches
 
-DAY, CLOCK = r"\d{4}-\d\d-\d\d", r"\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?"
+DAY, CLOCK = r"\d{4}-\d\d-\d\d", r"\d\d:\d\d(?::\d\d(?:\.\d{1,6}0{0,3})?)?"
 ISO = {
     "DATE": (DAY, date),
     "TIMESTAMP": (rf"{DAY}(?:[T ]{CLOCK})?", datetime),
+    "TIMESTAMP_NS": (rf"{DAY}[T ]\d\d:\d\d:\d\d(?:\.\d{{1,9}})?", datetime),
     "TIMESTAMPTZ": (rf"{DAY}[T ]\d\d:\d\d:\d\d(?:\.\d{{1,9}})?(?:Z|[-+]\d\d(?::?\d\d)?)", datetime),
     "TIME": (CLOCK, time),
 }

@@ -18,8 +18,10 @@ from core.toolspec import ToolError
 
 BLOCK = 1 << 16
 MAX_FIELD = 16_000_000
-# With every code page allowed, short Western text is taken for DOS Baltic and the like.
+# With every code page allowed and none favoured, short Western text is taken for Baltic or
+# Japanese, and UTF-8 that has many symbols for Cyrillic.
 ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "cp1251", "cp932", "gb18030", "cp949"]
+HEAD_START = {"utf_8": 100, "utf_16": 100, "utf_32": 100, "cp1252": 0.5}
 DELIMITERS = "\t;,|"  # On a tie the first wins: a;1,50 has a decimal comma.
 ONE_COLUMN = "\x1f"
 COMMA_NUMBER = re.compile(r"\s*-?\d[\d.]*(,\d+)?\s*|\s*-?\d{1,3}(,\d{3})+(\.\d+)?\s*")
@@ -38,7 +40,7 @@ def encoding_of(path: str, *, search: bool = True) -> str:
     found = from_bytes(sample, cp_isolation=ENCODINGS, threshold=100, preemptive_behaviour=False)
     if not found:
         raise ToolError("It is not text in a known encoding. Pass encoding= to read_csv.")
-    return max(found, key=lambda match: "utf_8" in match.could_be_from_charset).encoding
+    return min(found, key=lambda match: match.chaos - HEAD_START.get(match.encoding, 0)).encoding
 
 
 def _block(file: IO[bytes]) -> bytes:

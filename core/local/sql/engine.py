@@ -1,6 +1,7 @@
 """Runs a query in a new in-memory database, with a view in place of each file."""
 
 import os
+import re
 import tempfile
 
 import duckdb
@@ -13,6 +14,7 @@ from core.local.sql.tables import Connection, Table
 from core.toolspec import ToolError
 
 MAX_QUERY = 1_000_000
+LOADS_TABLE = re.compile(r"""copy\s+[\w."]+\s*(\([^)]*\))?\s*from\s+'""", re.IGNORECASE)
 NO_RESULT = ("Count\n(0 rows)", "Success\n(0 rows)")  # What CREATE and SET return.
 SETTABLE = ["TimeZone", "Calendar", "threads", "memory_limit", "preserve_insertion_order"]
 SETTABLE += ["default_order", "default_null_order", "default_collation", "integer_division"]
@@ -65,6 +67,8 @@ class Session:
                 done += 1
         except (duckdb.Error, ToolError) as error:
             message = str(error)
+            if not isinstance(error, duckdb.ParserException):  # It may quote SQL written here.
+                message = message.partition("\n\nLINE ")[0]
             for given, (view, _) in self.views.items():
                 message = message.replace(view, given)
             if "extension" in message and "INSTALL" in message:
@@ -78,6 +82,8 @@ class Session:
         return [line for account in unique for line in account]
 
     def _execute(self, statement: str, limit: int) -> str:
+        if LOADS_TABLE.match(statement):
+            raise ToolError("COPY ... FROM can drop rows unseen. Use INSERT INTO t FROM 'file'.")
         self.views = {}  # An earlier statement may have written the file.
         pieces, position = [], 0
         for reference in references(statement):

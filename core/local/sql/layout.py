@@ -15,6 +15,7 @@ Row = tuple[int, list[str]]  # The line that it starts on, and its cells.
 HEAD_ROWS = 200
 MAX_COLUMNS = 20_000
 MAX_FOOTER_ROWS = 20
+SUBTOTAL = "labelled as a total, and included"
 NUMBER = re.compile(r"[-+−(]?[$€£¥]?\d[\d.,\u00a0]*([eE][-+]?\d+)?\s?[-)%€]?")
 YEAR = re.compile(r"(19|20)\d\d")
 TOTAL = re.compile(
@@ -49,13 +50,23 @@ def _table_start(rows: list[list[str]]) -> int:
         if len(kinds) == width > 1 and {*kinds[1:], kinds[0] or "text"} <= {"text", "year"}:
             gap = max((n for n in range(start) if not _filled(rows[n])), default=0)
             above = [_filled(row) for row in rows[gap:start]]
-            if gap < 30 and all(len(row) * 2 <= width or row[0].endswith(":") for row in above):
+            # Words above numbers are labels, so a row with gaps above them is not.
+            most = width - 1 if _labels_numbers(rows[start:]) else width // 2
+            if gap < 30 and all(len(row) <= most or row[0].endswith(":") for row in above):
                 return start if _is_header(rows[start:]) and _is_sparse(rows[:gap], width) else 0
             break
     is_title = [
         not _filled(c) or (len(c) < usual and (len(c) == 1 or c[0][:1] == "#")) for c in rows
     ]
     return is_title.index(False) if False in is_title else len(rows)
+
+
+def _labels_numbers(rows: list[list[str]]) -> bool:
+    below = [[_kind(cell) for cell in cells] for cells in rows[1:] if len(cells) == len(rows[0])]
+    return any(
+        _kind(label) == "text" and {kinds[n] for kinds in below} - {""} in ({"number"}, {"date"})
+        for n, label in enumerate(rows[0])
+    )
 
 
 def _is_sparse(rows: list[list[str]], width: int) -> bool:
@@ -154,7 +165,7 @@ class Layout:
         totals = [n for n, row in enumerate(held) if self._is_total(row[1])]
         if totals:
             yield from self._fit(held[: totals[-1]])
-            for cells in self._fit([held[totals[-1]]]):
+            for cells in self._fit([held[totals[-1]]], held[totals[-1]]):
                 self.total = (held[totals[-1]][0], cells)
         for row in held[totals[-1] + 1 if totals else 0 :]:
             self._remark("left out below the table (pass null_padding=true to keep)", row)
@@ -168,7 +179,7 @@ class Layout:
         is_words = _kind(cells[0]) == "text" and len(self.names) > 1
         return apart and is_words and not self.options.null_padding
 
-    def _fit(self, rows: list[Row]) -> Iterator[list[str]]:
+    def _fit(self, rows: list[Row], last_total: Row | None = None) -> Iterator[list[str]]:
         width = len(self.names)
         for row in rows:
             cells = row[1]
@@ -187,6 +198,8 @@ class Layout:
                     )
                 self._remark("left out for the wrong number of fields", row)
                 continue
+            if self._is_total(cells) and row is not last_total:
+                self._remark(SUBTOTAL, row)
             if len(cells) < width:
                 self._remark("with too few fields, filled with NULL", row)
             cells = cells[:width] + [""] * (width - len(cells))

@@ -13,6 +13,7 @@ LEAD = r"[1-9]\d{0,2}"
 SPACE = "[ '\u00a0\u202f\u2019]"
 CURRENCY = "[$€£¥₹]"
 MAX_DIGITS = 38
+TOO_PRECISE = r"[1-9](?:[.,]?\d){16,}[.,]?[1-9]"  # For a DOUBLE.
 
 
 def _forms_with(mark: str) -> dict[str, str]:
@@ -108,7 +109,7 @@ def _decimal_mark(forms: set[str], habits: Habits) -> tuple[str | None, bool]:
     # A program that pads 1.2 to 1.200 would not write 950 beside it.
     if mark and {"whole", f"padded_{WORD[mark]}"} <= forms:
         return None, False
-    return mark, not habits.seen
+    return mark, not (habits.seen and usual)
 
 
 def _decide(forms: set[str], habits: Habits) -> tuple[str, str | None, bool, bool]:
@@ -204,8 +205,7 @@ def _typed(numbers: Numbers, kind: str, mark: str, grouped: bool, check: str) ->
                 check += check and rf" AND NOT regexp_matches({VALUE}, '[{mark}]\d{{{scale + 1}}}')"
             else:
                 kind, warning = "DOUBLE", "has values that DOUBLE rounds to about 16 digits."
-        elif check:
-            longest = max(16, *map(len, numbers.values))
-            check += f" AND strlen({VALUE}) <= {longest + 6 * (grouped or bool(numbers.dressed))}"
+        elif check and not floating:
+            check += f" AND (strlen({VALUE}) < 18 OR NOT regexp_matches({VALUE}, '{TOO_PRECISE}'))"
     text = as_plain_text(mark, grouped=grouped, dressed=bool(numbers.dressed))
     return Reading(kind, f"CAST({text} AS {kind})", check, warning=warning)

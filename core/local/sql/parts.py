@@ -15,7 +15,7 @@ from functools import lru_cache
 from itertools import chain, islice
 
 from core.local.sql.delimited import BLOCK, ONE_COLUMN, Delimited, encoding_of, open_text
-from core.local.sql.layout import HEAD_ROWS, Layout, Row
+from core.local.sql.layout import HEAD_ROWS, SUBTOTAL, Layout, Row
 from core.local.sql.options import Options
 from core.local.sql.quoting import literal
 from core.toolspec import ToolError
@@ -93,17 +93,13 @@ def in_place(path: str, options: Options) -> Part | None:
         is_whole = sum(1 for _ in layout) + layout.has_header == len(sample)
     except (ToolError, UnicodeError, csv.Error):
         return None
-    if not is_whole or layout.counts or layout.unused or rows.spaced or len(layout.names) == 1:
+    if not is_whole or layout.first_line > 1 or layout.counts.keys() - {SUBTOTAL} or rows.spaced:
         return None
-    scan = _scan(
-        path,
-        layout.names,
-        options,
-        delim=literal(rows.delimiter),
-        skip=str(layout.first_line - 1),
-        header=str(layout.has_header),
-    )
-    return Part(path, layout.names, scan, _csv_facts(encoding, rows, layout), [], rows.delimiter)
+    dialect = {"delim": literal(rows.delimiter), "header": str(layout.has_header)}
+    scan = _scan(path, layout.names, options, **dialect)
+    warnings = ["some rows are labelled as totals, and are included."] * bool(layout.counts)
+    facts = _csv_facts(encoding, rows, layout)
+    return Part(path, layout.names, scan, facts, warnings, rows.delimiter)
 
 
 def copied(path: str, options: Options, *, is_workbook: bool) -> Part:
@@ -157,7 +153,7 @@ def _write(path: str, layout: Layout, facts: list[str], warnings: Iterable[str])
     line_bytes = str(max(LINE_BYTES, 4 * longest))
     dialect = {"delim": "','", "header": "false", "new_line": r"'\n'"}
     scan = _scan(copy.name, layout.names, layout.options, max_line_size=line_bytes, **dialect)
-    names = [name for n, name in enumerate(layout.names) if n not in layout.unused]
+    names = layout.names[: max(set(range(len(layout.names))) - layout.unused) + 1]
     return Part(
         path, names, scan, facts, [*warnings, *layout.warnings()], total=layout.total, copy=copy
     )

@@ -6,6 +6,8 @@ from itertools import pairwise
 
 import duckdb
 
+from core.local.sql.quoting import literal
+
 READER = re.compile(r"read_(csv|xlsx|parquet|(nd)?json)(_auto)?|parquet_scan")
 BEFORE_TABLE = {
     "from",
@@ -118,6 +120,12 @@ def _reference(sql: str, tokens: list[Token], n: int) -> Reference | None:
     return None
 
 
+def _as_string(argument: str) -> str:
+    """DuckDB lets a reader's argument be in double quotes."""
+    quoted = re.fullmatch(r'\s*"([^"]*)"', argument)
+    return literal(quoted[1]) if quoted else argument
+
+
 def _call(sql: str, tokens: list[Token], n: int) -> Reference | None:
     arguments: list[list[Token]] = [[]]
     depth = 0
@@ -133,5 +141,7 @@ def _call(sql: str, tokens: list[Token], n: int) -> Reference | None:
     named = [NAMED_ARGUMENT.fullmatch(text) for text in texts[1:]]
     if depth >= 0 or not texts or not all(named):
         return None  # DuckDB will say what is wrong with it.
-    options = {match[1].lower(): match[2] for match in named if match}
-    return Reference(tokens[n].start, token.end, "", tokens[n].text.lower(), texts[0], options)
+    options = {match[1].lower(): _as_string(match[2]) for match in named if match}
+    return Reference(
+        tokens[n].start, token.end, "", tokens[n].text.lower(), _as_string(texts[0]), options
+    )

@@ -1,10 +1,10 @@
 """A result as compact text in which no two values look alike."""
 
-import json
 import re
 
 import duckdb
 
+from core.local.sql.quoting import in_quotes
 from core.local.sql.tables import Table
 
 MAX_CHARACTERS = 5_000_000
@@ -20,7 +20,7 @@ def _cell(text: str | None) -> str:
     if len(text) > MAX_CELL:
         return f"{_cell(text[:MAX_CELL])}... (cut at {MAX_CELL:,} characters)"
     quoted = MISLEADING.search(text) or not text.isprintable()
-    return json.dumps(text, ensure_ascii=False) if quoted else text
+    return in_quotes(text) if quoted else text
 
 
 def rows(relation: duckdb.DuckDBPyRelation, limit: int) -> str:

@@ -113,7 +113,7 @@ class TextTable(Table):
         self.columns = Columns(
             self.connection, _union(selects), self.names, self.options, delimiter, numeric
         )
-        if settle or not self.columns.is_plain:
+        if settle or self.columns.in_doubt:
             self.columns.settle()
 
     def _constants(self, part: parts.Part) -> dict[str, str]:
@@ -208,7 +208,9 @@ class JsonTable(Table):
     def _without_mark(self, path: str) -> str:
         """After a byte-order mark, DuckDB takes an array of records for one record."""
         with open_bytes(path) as file:
-            if not file.read(3).startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")):
+            if not (start := file.read(3)):
+                raise ToolError(f"{path}: It is empty.")
+            if not start.startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")):
                 return path
         copy = tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".json")  # noqa: SIM115
         self._copies.append(copy)

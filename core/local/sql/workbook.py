@@ -26,7 +26,12 @@ class Sheet:
                 s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible
             ]
             sheets = map(book.get_sheet_by_name, [options.sheet] if options.sheet else visible)
-            sheet = next((sheet for sheet in sheets if sheet.height), None)
+            sheet = None
+            for candidate in sheets:  # A cover sheet gives way to the first that has a table.
+                if candidate.height > 1 and candidate.width > 1:
+                    sheet = candidate
+                    break
+                sheet = sheet or (candidate if candidate.height else None)
         except CalamineError as error:
             raise ToolError(f"It is not a readable workbook: {error}") from None
         if sheet is None:
