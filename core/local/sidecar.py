@@ -15,6 +15,8 @@ import signal
 import sys
 import tempfile
 import threading
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -24,6 +26,9 @@ from core.toolspec import Call, Host, ToolError
 LENGTH_BYTES = 8
 GRACE_SECONDS = 1.0  # For an interrupted library to remove a file that it has half written.
 START = "import sys; sys.path.append(sys.argv[1]); from core.local.sidecar import serve; serve()"
+
+# In the child: called from another thread, to stop a library that does not notice signals.
+ON_CANCEL: list[Callable[[], object]] = []
 
 
 class Sidecar:
@@ -79,6 +84,8 @@ class Sidecar:
         process, self._process = self._process, None
         try:
             if process and process.returncode is None:
+                assert process.stdin
+                process.stdin.close()
                 kill_group(process.pid, signal.SIGINT)
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(process.wait(), GRACE_SECONDS)
@@ -99,9 +106,19 @@ def _frame(message: Any) -> bytes:
 def _listen(pipe: BinaryIO, requests: "queue.SimpleQueue[bytes]") -> None:
     while length := pipe.read(LENGTH_BYTES):
         requests.put(pipe.read(int.from_bytes(length)))
-    # The parent was killed, so nothing else will stop the work or clear up.
-    shutil.rmtree(os.environ["TMPDIR"], ignore_errors=True)
-    os._exit(1)
+    # The parent has cancelled, or has been killed.
+    for stop in tuple(ON_CANCEL):
+        with contextlib.suppress(Exception):  # The work may have just ended.
+            stop()
+    time.sleep(GRACE_SECONDS)
+    _leave()
+
+
+def _leave() -> None:
+    try:
+        shutil.rmtree(os.environ["TMPDIR"], ignore_errors=True)
+    finally:
+        os._exit(0)
 
 
 def serve() -> None:
@@ -124,7 +141,7 @@ def serve() -> None:
             outgoing.write(_frame(_answer(*pickle.loads(requests.get()))))
             outgoing.flush()
     finally:
-        os._exit(0)
+        _leave()
 
 
 def _answer(cwd: Path, function: str, arguments: tuple[Any, ...]) -> tuple[bool, Any]:

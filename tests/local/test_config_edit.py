@@ -128,6 +128,7 @@ def test_only_the_targets_bytes_change(name, key_path, value, old, new):
     [
         ("a.yml", "a: 1\r\nb: 2\r\n", "c.d", 1, "a: 1\r\nb: 2\r\nc:\r\n  d: 1\r\n"),
         ("a.yml", "a: 1\r\nb: 2\nc: 3\r", "b", 5, "a: 1\r\nb: 5\nc: 3\r"),
+        ("a.toml", "a = 1\r\nb = 2\n", "c", 3, "a = 1\r\nb = 2\nc = 3\n"),
         ("a.yml", "# only\n", "a", 1, "# only\na: 1\n"),
         ("a.yml", "a:  # c\nb: 1\n", "a", 2, "a: 2  # c\nb: 1\n"),
         ("a.yml", "a:  # c\nb: 1\n", "a.x", 2, "a:  # c\n  x: 2\nb: 1\n"),
@@ -212,6 +213,7 @@ LAUGHS = "a0: &a0 [1, 1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" fo
         ("a.json", '{"a.b": 1, "a": {"b": 2}}', "a.b", 3, "Quote one"),
         ("a.json", "{}", "a", float("nan"), "no NaN"),
         ("a.toml", "a = 1", "a", None, "no null"),
+        ("a.toml", "a =\u00a01", "a", 2, "Line 1 has a no-break space"),
         ("a.ini", "[a]\nb = 1", "a.b", 2, "Pass format"),
     ],
     ids=lambda part: str(part)[:20].encode(errors="replace").decode(),

@@ -106,14 +106,16 @@ def test_an_endless_or_huge_result_is_cut_and_says_so(monkeypatch):
         ("SELEC 1", "syntax error"),
         ("FROM 'none.csv'", "No file matches .*none.csv"),
         ("FROM 'pipe.csv'", "not a regular file"),
-        ("SELECT prize FROM 'f.csv'", "(?s)prize.*Columns: price BIGINT"),
+        ("SELECT prize FROM 'f.csv'", "(?s)prize.*Columns: price DOUBLE"),
         ("SELECT 1; SELECT nope", "Statement 2 failed; those before it ran"),
+        ("FROM read_csv('f.csv', types=['INT'])", "1.6 is not a whole number"),
+        ("CREATE TABLE t (a INT); COPY t FROM 'f.csv'", "Use INSERT INTO"),
         ("FROM read_csv('f.csv', skip='x')", "option skip"),
     ],
 )
 def test_a_bad_query_gets_its_cause(query, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     os.mkfifo("pipe.csv")
-    (tmp_path / "f.csv").write_text("price\n1\n")
+    (tmp_path / "f.csv").write_text("price\n1.6\n")
     with pytest.raises(ToolError, match=message):
         run(query, 1)

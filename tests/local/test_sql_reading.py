@@ -99,6 +99,7 @@ def test_every_way_to_save_a_table_gives_the_same_rows(ask, form):
         ("a\nx\u00a0y\n", ['"x\\u00a0y"'], "no-break spaces"),
         ("t\n2024-01-02 10:00:00.123456789\n", ["2024-01-02 10:00:00.123456789"], "_NS"),
         ("a,b\nПривет мир,Москва\n".encode("cp1251"), ["Привет мир | Москва"], "cp1251 is a guess"),
+        ("a,n\n\nx,1\n\ny,\n", ["x | 1", "y | NULL"], "n BIGINT"),
         ("a,b\n", [], "a VARCHAR, b VARCHAR"),
         ("a,b\n27 ℃ ㎡ №,1\n", ["27 ℃ ㎡ № | 1"], "utf-8"),
         ("item,price\ntea,€5\n".encode("cp1252"), ["tea | 5"], "cp1252 is a guess"),
@@ -173,6 +174,9 @@ def long_file(request, monkeypatch):
         ("1", "01234", "01234 | VARCHAR"),
         ("1", "n/a", "NULL | BIGINT"),
         ("1.5", "0.12345678901234567891", "0.12345678901234567891 | DECIMAL(38,20)"),
+        ("1.5", "9007199254740993", "9007199254740993.0 | DECIMAL(38,1)"),
+        ("2024-01-02 10:30:00", "2024-01-02 10:30+02", "2024-01-02 10:30+02 | VARCHAR"),
+        ("2024-01-02", "25-04-24", "25-04-24 | VARCHAR"),
         ("", "5", "5 | BIGINT"),
         ("2024-01-02", "2024-01-02 10:30:00", "2024-01-02 10:30:00 | TIMESTAMP"),
         ("01/02/2024", "01/13/2024", "2024-01-13 | DATE"),
@@ -278,8 +282,9 @@ def workbook(**sheets):
     link = '<Relationship Id="{0}" Type="' + office + '/{1}" Target="{2}"/>'
     listed = "".join(f'<sheet name="{name}" r:id="{name}"/>' for name in sheets)
     links = "".join(link.format(name, "worksheet", f"worksheets/{name}.xml") for name in sheets)
+    main = link.format("w", "officeDocument", "xl/workbook.xml")
     members = {
-        "_rels/.rels": f"<Relationships>{link.format('w', 'officeDocument', 'xl/workbook.xml')}</Relationships>",
+        "_rels/.rels": f"<Relationships>{main}</Relationships>",
         "xl/workbook.xml": f'<workbook xmlns:r="{office}"><sheets>{listed}</sheets></workbook>',
         "xl/_rels/workbook.xml.rels": f"<Relationships>{links}</Relationships>",
     }

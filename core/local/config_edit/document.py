@@ -57,10 +57,12 @@ class Document(ABC):
         return value
 
     def splice(self, *splices: Splice) -> str:
-        """The text with spans replaced. In new text, \\n stands for the file's line end."""
+        """The text with spans replaced. In new text, \\n stands for that line's own end."""
         pieces, position = [], 0
         for start, end, new in sorted(splices, key=lambda splice: splice[:2]):
-            pieces += [self.text[position:start], new.replace("\n", self.newline)]
+            ending = LINE_END.search(self.text, start)
+            newline = ending[0] if ending else self.newline
+            pieces += [self.text[position:start], new.replace("\n", newline)]
             position = max(position, end)
         return "".join(pieces) + self.text[position:]
 

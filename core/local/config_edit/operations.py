@@ -44,7 +44,7 @@ def perform(
     codec = MARKS.get(mark, "utf-8")
     try:
         text = raw[len(mark) :].decode(codec, "surrogateescape")
-        document = _reader(name, text, form)(text)
+        document = _parse(_reader(name, text, form), text)
         if operation == "get":
             return None, "\n".join([_get(document, key_path), *_notes(document.notes)])
         new, report = _change(document, key_path, value if operation == "set" else MISSING)
@@ -67,6 +67,15 @@ def _reader(name: str, text: str, form: str | None) -> type[Document]:
     module = importlib.import_module(f"{__package__}.{form}_file")  # Each loads its own library.
     reader: type[Document] = getattr(module, f"{form.title()}File")
     return reader
+
+
+def _parse(reader: type[Document], text: str) -> Document:
+    try:
+        return reader(text)
+    except ToolError as error:
+        line = text.count("\n", 0, text.find("\u00a0")) + 1
+        hint = f" Line {line} has a no-break space, which is not a space." * ("\u00a0" in text)
+        raise ToolError(f"{str(error).rstrip('.')}.{hint}") from None
 
 
 def _notes(notes: list[str]) -> list[str]:

@@ -95,7 +95,8 @@ class Columns:
         clocked = bool(re.search("%-?[HIM]", order))
         timed = not clocked and any(":" in value for value in values)
         check = f"{dates.parse(order, timed, 'try_strptime')} IS NOT NULL"
-        test = f"SELECT bool_and({check.replace(VALUE, 'v')}) FROM unnest(string_split(?, chr(31))) t(v)"
+        source = "unnest(string_split(?, chr(31))) t(v)"
+        test = f"SELECT bool_and({check.replace(VALUE, 'v')}) FROM {source}"
         if self.connection.execute(test, ["\x1f".join(values)]).fetchall() != [(True,)]:
             return None
         kind = "TIMESTAMPTZ" if "%z" in order else "TIMESTAMP" if clocked or timed else "DATE"
@@ -112,6 +113,11 @@ class Columns:
             mark = habits.given or ("," if survey.marks == {","} else ".")
             grouped = bool(options.thousands) or (not survey.others and bool(survey.marks))
             text = numbers.as_plain_text(mark, grouped=grouped, dressed=bool(survey.dressed))
+            if "INT" in kind:  # A cast would round.
+                refusal = f"error({VALUE} || ' is not a whole number, so not a {kind}')"
+                text = (
+                    f"CASE WHEN TRY_CAST({text} AS DOUBLE) % 1 <> 0 THEN {refusal} ELSE {text} END"
+                )
         return Reading(kind, f"CAST({text} AS {kind})")
 
     @property
@@ -152,6 +158,9 @@ class Columns:
         if reading.check and not self.settled:
             fits = f"{VALUE} IS NULL OR ({reading.check})"
             sql = f"CASE WHEN {fits} THEN {sql} ELSE error('{MISFIT}') END"
+            if reading.quick:
+                cast = f"TRY_CAST({VALUE} AS {reading.type})"
+                sql = f"coalesce(CASE WHEN {reading.quick} THEN {cast} END, {sql})"
         return f"{_for(name, sql)} AS {identifier(name)}"
 
     def remarks(self) -> tuple[list[str], list[str]]:

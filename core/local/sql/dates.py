@@ -46,7 +46,7 @@ def read(values: list[str]) -> Reading | None:
             except ValueError:
                 return None
             check = f"{matches(f' *{pattern} *')} AND TRY_CAST({VALUE} AS {kind}) IS NOT NULL"
-            return Reading(kind, f"CAST({VALUE} AS {kind})", check)
+            return Reading(kind, f"CAST({VALUE} AS {kind})", check, quick=_quick(kind, values[0]))
     if not ANY_DATE.fullmatch(values[0]):
         return None
     for shape, orders in SHAPES.items():
@@ -55,6 +55,16 @@ def read(values: list[str]) -> Reading | None:
             if fitting:
                 return _reading(values, shape, fitting)
     return None
+
+
+def _quick(kind: str, example: str) -> str:
+    """Enough to rule out what a cast would drop: a date's time, or a time's zone."""
+    if kind == "DATE":
+        return f"strlen({VALUE}) = 10"
+    zone = "Z" if example.endswith("Z") else ""
+    if kind == "TIMESTAMP" or (kind == "TIMESTAMPTZ" and zone):
+        return f"strlen({VALUE}) = {19 + len(zone)} AND {VALUE} LIKE '%:%:%{zone}'"
+    return ""
 
 
 @lru_cache(maxsize=4096)

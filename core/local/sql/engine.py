@@ -6,6 +6,7 @@ import tempfile
 
 import duckdb
 
+from core.local.sidecar import ON_CANCEL
 from core.local.sql import rendering
 from core.local.sql.quoting import identifier
 from core.local.sql.references import Reference, references, statements
@@ -43,6 +44,7 @@ def run(query: str, limit: int) -> str:
     if len(query) > MAX_QUERY or "\0" in query:
         raise ToolError(f"A query has no NUL and at most {MAX_QUERY:,} characters.")
     with tempfile.TemporaryDirectory() as spill, _connect(spill) as connection:
+        ON_CANCEL[:] = [connection.interrupt]
         return Session(connection).run(query, limit)
 
 

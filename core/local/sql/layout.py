@@ -97,6 +97,7 @@ class Layout:
     options: Options
     unit: str = "line"
     total: Row | None = None  # A last row that is labelled as one. It is not yielded.
+    has_gaps: bool = False
     remarks: dict[str, list[str]] = field(default_factory=dict)
     counts: Counter[str] = field(default_factory=Counter)
 
@@ -175,7 +176,8 @@ class Layout:
         return len(cells) > 1 and bool(TOTAL.fullmatch(label.strip(" :")))
 
     def _is_note(self, cells: list[str], held: list[Row]) -> bool:
-        apart = len(cells) == 1 or bool(held)
+        # A row of full width is data, unless the table's first gap sets it apart.
+        apart = len(cells) == 1 or (bool(held) and len(cells) > 2 and not self.has_gaps)
         is_words = _kind(cells[0]) == "text" and len(self.names) > 1
         return apart and is_words and not self.options.null_padding
 
@@ -184,6 +186,7 @@ class Layout:
         for row in rows:
             cells = row[1]
             if not _filled(cells):
+                self.has_gaps = True
                 if width == 1:  # Here an empty line may stand for a missing value.
                     self._remark("left out, being empty", row)
                 continue

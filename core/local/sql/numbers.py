@@ -191,6 +191,14 @@ def as_plain_text(mark: str, *, grouped: bool, dressed: bool) -> str:
     return f"replace({text}, ',', '.')" if mark == "," else text
 
 
+def _quick(kind: str, values: list[str]) -> str:
+    if kind == "BIGINT":
+        return f"TRY_CAST({VALUE} AS BIGINT)::VARCHAR = {VALUE}"
+    # Fifteen digits always fit. Longer ones that fitted are doubles as a program prints them.
+    longest = 24 if max(map(len, values)) > 17 else 15
+    return f"strlen({VALUE}) <= {longest}" if kind == "DOUBLE" else ""
+
+
 def _typed(numbers: Numbers, kind: str, mark: str, grouped: bool, check: str) -> Reading:
     warning = ""
     if kind in ("DOUBLE", "DECIMAL"):
@@ -208,4 +216,5 @@ def _typed(numbers: Numbers, kind: str, mark: str, grouped: bool, check: str) ->
         elif check and not floating:
             check += f" AND (strlen({VALUE}) < 18 OR NOT regexp_matches({VALUE}, '{TOO_PRECISE}'))"
     text = as_plain_text(mark, grouped=grouped, dressed=bool(numbers.dressed))
-    return Reading(kind, f"CAST({text} AS {kind})", check, warning=warning)
+    quick = _quick(kind, numbers.values) if text == VALUE else ""
+    return Reading(kind, f"CAST({text} AS {kind})", check, warning=warning, quick=quick)

@@ -14,6 +14,7 @@ class Reading:
     check: str = ""  # True of each value that would not have led to another reading.
     note: str = ""
     warning: str = ""
+    quick: str = ""  # Where this is true and a plain cast works, the slower `check` is spared.
 
 
 def matches(pattern: str) -> str:

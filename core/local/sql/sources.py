@@ -32,9 +32,9 @@ def open_table(connection: Connection, reference: Reference) -> Table | None:
         expressions = [reference.files or "NULL", *reference.options.values()]
         select = f"SELECT {', '.join(f'({sql})' for sql in expressions)}"
         files, *values = connection.execute(select).fetchall()[0] if reference.files else [None]
-    except duckdb.BinderException:  # A bare word for a string, or a column of another table.
+    except duckdb.BinderException:  # A bare word for a string, or a macro's parameter.
         call = with_options(function, reference.files, reference.options)
-        return _as_written(reference.files, call)
+        return _as_written(reference.files, call) if "'" in reference.files else None
     patterns = [
         str(name) for name in (files if isinstance(files, list) else [files or reference.name])
     ]

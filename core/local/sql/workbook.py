@@ -25,7 +25,9 @@ class Sheet:
             visible = [
                 s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible
             ]
-            sheets = map(book.get_sheet_by_name, [options.sheet] if options.sheet else visible)
+            has_merges = not path.lower().endswith(".ods")  # Calamine cannot list those of ODS.
+            names = [options.sheet] if options.sheet else visible
+            sheets = (book.get_sheet_by_name(n, load_merged_cells=has_merges) for n in names)
             sheet = None
             for candidate in sheets:  # A cover sheet gives way to the first that has a table.
                 if candidate.height > 1 and candidate.width > 1:
@@ -42,7 +44,8 @@ class Sheet:
         others = [name for name in book.sheet_names if name != sheet.name]
         if others and options.sheet is None:
             self.warnings.append(f"sheets not read: {others}. Use read_xlsx(file, sheet='name').")
-        if any(top != bottom for (top, _), (bottom, _) in sheet.merged_cell_ranges or ()):
+        merged = sheet.merged_cell_ranges if has_merges else []
+        if any(top != bottom for (top, _), (bottom, _) in merged):
             self.warnings.append("cells are merged across rows; only the first row has the value.")
 
     def __iter__(self) -> Iterator[Row]:
