@@ -139,7 +139,7 @@ async def test_a_value_that_a_field_cannot_take_is_reported(web):
         ("select", ["1", "2"], "one value"),
         ("#box", "maybe", '"true" or "false"'),
         ("#up", "absent.txt", "does not exist"),
-        ("#day", "1/2/24", "Malformed"),
+        ("#day", "1/2/24", "2030-12-31"),
         ("#off", "x", "disabled"),
     ]:
         with pytest.raises(ToolError, match=cause):
@@ -226,6 +226,26 @@ async def test_a_download_is_saved_and_named(web, how):
 
 
 @in_browser
+async def test_a_file_made_by_a_script_is_saved(web):
+    await web.open(
+        """<button onclick="Object.assign(document.createElement('a'),
+        {href: window.URL.createObjectURL(new Blob(['q'])), download: 'b.txt'}).click()">Export</button>"""
+    )
+    assert "Downloaded b.txt (1 bytes)" in await web.click("button")
+
+
+@in_browser
+async def test_going_back_never_posts_a_form_again(web):
+    paid = web.site.add("<a href=/about>On</a>", headers={"Cache-Control": "no-store"})
+    await web.open(f"<form method=post action={paid}><button name=pay>Pay</button></form>")
+    await web.click("button")
+    await web.click("a")
+    with pytest.raises(ToolError, match="not sent again"):
+        await web.back()
+    assert web.site.posted.count(b"pay=") == 1
+
+
+@in_browser
 async def test_a_pdf_is_downloaded_and_a_broken_download_is_not_passed_off(web):
     pdf = {"Content-Type": "application/pdf"}
     assert "Downloaded x.pdf" in await web.open(b"%PDF-1.4", path="/x.pdf", headers=pdf)
@@ -259,6 +279,9 @@ async def test_http_errors_and_failed_loads_are_reported(web):
     assert "Save" in await web.back()
     with pytest.raises(ToolError, match="ERR_UNSAFE_PORT"):
         await web.navigate(url="127.0.0.1:1")
+    for status in (500, 404, 503):
+        with pytest.raises(ToolError, match=f"HTTP {status}"):
+            await web.open("", status=status)
     assert "We sell tea." in await web.navigate(url=f"{web.site.url}/about")
 
 
@@ -283,6 +306,17 @@ async def test_frames_of_any_origin_are_read_and_used(web):
     assert 'value="b"' in await web.fill("input", value="b")
     assert "localhost" in await web.links(contains="deep")
     assert "We sell tea." in await web.click("a")
+
+
+@in_browser
+async def test_content_that_loads_on_scrolling_is_reached(web):
+    page = await web.open(
+        """<p style=height:9000px>Top</p><iframe loading=lazy src=/about></iframe><p id=end>End</p>
+        <script>new IntersectionObserver(([e]) => e.isIntersecting && end.after("More"))
+        .observe(end)</script>"""
+    )
+    assert "We sell tea." in page and "More" not in page
+    assert "More" in await web.extract("body", scroll=True)
 
 
 @in_browser

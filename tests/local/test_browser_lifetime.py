@@ -110,6 +110,27 @@ async def test_a_cancel_or_a_stuck_page_costs_no_login(use, site, started, monke
     assert "a=1" in (await use(browser_navigate, url=cookie)).text
 
 
+async def test_a_page_that_freezes_between_calls_can_be_left(use, site, monkeypatch):
+    monkeypatch.setattr(session, "LOAD_SECONDS", 2)
+    script = """setTimeout(() => { navigator.sendBeacon("/frozen"); for (;;); }, 2600)"""
+    await use(browser_navigate, url=site.add(f"<script>{script}</script>"))
+    await until(lambda: "/frozen" in site.asked)
+    text = (await use(browser_navigate, url=f"{site.url}/about")).text
+    assert "had frozen" in text and "We sell tea." in text
+
+
+async def test_a_link_to_a_silent_server_is_given_up_and_the_page_kept(use, site, monkeypatch):
+    monkeypatch.setattr(launch, "can_sandbox", lambda: True)  # As root, that takes the fallback.
+    released = threading.Event()
+    hung = site.add(lambda: released.wait(60) and "Too late")
+    await use(browser_navigate, url=site.add(f"<title>Here</title><a href={hung}>Go</a>"))
+    monkeypatch.setattr(session, "LOAD_SECONDS", 1)
+    monkeypatch.setattr(session, "FROZEN_SECONDS", 1)
+    text = (await use(browser_click, selector="a")).text
+    released.set()
+    assert "Loading was stopped" in text and "Page: Here" in text
+
+
 async def test_a_cancel_during_the_start_leaves_no_process(use, host, site, started):
     starting = asyncio.create_task(use(browser_navigate, url=site.url))
     await until(started)

@@ -11,10 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageChops
 
+from core.local.browser.launch import ARGUMENTS, find_chromium
 from core.local.computer import computer
 from core.local.computer.screen import View
 from core.toolspec import ToolError
 from tests.support.desktop import witnessed_desktop, x_server
+from tests.support.pages import need_chromium
 from tests.support.waiting import is_running, need, until
 
 SHIFT, CAPS_LOCK, CONTROL = 1, 2, 4
@@ -144,6 +146,34 @@ async def test_more_new_characters_than_there_are_spare_keys_are_typed(act, desk
     result = await act("type", text=HAN)
     assert await desktop.text() == HAN
     assert "Check it in a screenshot" in result.text  # Tk does not answer pings.
+
+
+async def test_a_program_that_stalls_still_gets_every_character(act, tmp_path):
+    from playwright.async_api import async_playwright
+
+    need_chromium()
+    with x_server((800, 600)) as os.environ["DISPLAY"]:
+        async with async_playwright() as playwright:
+            program = find_chromium(playwright.chromium.executable_path)
+            chromium = await playwright.chromium.launch(
+                executable_path=program, headless=False, args=ARGUMENTS
+            )
+            page = await chromium.new_page()
+            await page.set_content("<textarea style='width:99vw;height:99vh'></textarea>")
+            while not await page.evaluate("document.activeElement.localName == 'textarea'"):
+                await act("left_click", coordinate=[640, 500])  # Until the window is up.
+            listing = await (await chromium.new_browser_cdp_session()).send(
+                "SystemInfo.getProcessInfo"
+            )
+            (pid,) = [p["id"] for p in listing["processInfo"] if p["type"] == "browser"]
+            typing = asyncio.create_task(act("type", text=HAN + AWKWARD.replace("\t", "")))
+            await page.wait_for_function("document.querySelector('textarea').value")
+            os.kill(pid, signal.SIGSTOP)
+            await asyncio.sleep(1)  # The stall itself.
+            os.kill(pid, signal.SIGCONT)
+            assert (await typing).text == "OK"
+            await page.wait_for_function("document.querySelector('textarea').value.endsWith('end')")
+            assert await page.input_value("textarea") == HAN + AWKWARD.replace("\t", "")
 
 
 async def test_caps_lock_changes_no_text_and_stays_on(act, desktop):

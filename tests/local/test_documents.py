@@ -119,7 +119,14 @@ async def test_office_formats_convert_to_each_other_and_back(convert, report, tm
     back = tmp_path / "new" / "folder" / report.name
     assert "Café report" in back.read_text()
     (picture,) = back.parent.rglob("*.png")
-    assert picture.name in back.read_text() and str(tmp_path) not in back.read_text()
+    assert f'"{picture.relative_to(back.parent)}"' in back.read_text()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+async def test_markdown_saved_on_windows_is_read(convert, tmp_path, encoding):
+    (tmp_path / "a.md").write_bytes("# Café\r\n\r\nIt costs 5 €.\r\n".encode(encoding))
+    await convert("a.md", "docx")
+    assert words(tmp_path / "a.docx") == "Café It costs 5 €."
 
 
 async def test_slides_are_made_from_markdown(convert, tmp_path):
@@ -178,6 +185,24 @@ async def test_a_csv_reaches_a_spreadsheet_with_no_value_changed(convert, tmp_pa
     ]
     await convert("t.xlsx", "tsv")
     assert "\t1.5\t1.200\t2024-04-25\t" in (tmp_path / "t.tsv").read_text()
+
+
+@pytest.mark.parametrize(
+    ("column", "written"),
+    [
+        ("1.234,56 950", "1234.56 950"),
+        ("1,234.5 2.25", "1234.5 2.25"),
+        ("1.200 950 2.500", '"1.200" "950" "2.500"'),
+        ("1.5 1,5", '"1.5" "1,5"'),
+        ("1.5E+03 n/a", '1.5E+03 "n/a"'),
+        ("25.04.24", '"25.04.24"'),
+    ],
+)
+def test_a_column_becomes_numbers_only_if_it_reads_one_way(tmp_path, column, written):
+    (tmp_path / "a.csv").write_text("".join(f"{cell};x\n" for cell in column.split()))
+    notes = plain.prepare(tmp_path / "a.csv", "csv", "xlsx", tmp_path / "b.csv", None)
+    assert (tmp_path / "b.csv").read_text() == "".join(f'{c},"x"\n' for c in written.split())
+    assert ("Kept as text" in notes[-1]) == written.startswith('"')
 
 
 @given(st.lists(st.lists(st.text('a1,."\né=', min_size=1), min_size=2, max_size=2), max_size=5))

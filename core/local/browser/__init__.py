@@ -109,9 +109,10 @@ async def browser_extract(
     limit: Limit = 20,
     part: Annotated[int, Field(ge=1), "Which part of a long text."] = 1,
     attribute: Annotated[str | None, "Return this attribute instead of the text."] = None,
+    scroll: Annotated[bool, "Scroll to its end first, so that the page loads more."] = False,
 ) -> str:
     """Read the elements that match, in every frame. "body" reads the whole page again."""
-    return await _act(call, "extract", selector, limit, part, attribute)
+    return await _act(call, "extract", selector, limit, part, attribute, scroll)
 
 
 @tool(check=launch.check)

@@ -1,5 +1,6 @@
 """What each browser tool does with a running session."""
 
+import asyncio
 import contextlib
 import re
 
@@ -15,22 +16,34 @@ WHOLE_PAGE = ("body", "html", ":root")
 
 
 async def navigate(session: Session, url: str) -> str:
-    page = session.page
+    session.events.statuses.pop(session.page, None)  # about: and data: make no request.
     try:
-        await page.goto(url, wait_until="commit")
+        await session.page.goto(url, wait_until="commit")
     except TimedOut:
-        await session.stop_loading()
+        try:
+            await session.stop_loading()
+        except Error:  # The server has answered, but the old page is frozen and will not leave.
+            await session.replace_tab()
+            return await navigate(session, url)
         raise ToolError(f"{url} did not answer in {LOAD_SECONDS} s.") from None
     except Error as error:
-        if "Download is starting" not in error.message:
-            if re.search(r"net::ERR_(?!ABORTED)", error.message):
-                # Chromium's error page is on its way, and would interrupt the next call.
-                with contextlib.suppress(TimedOut):
-                    await page.wait_for_url("chrome-error://**", timeout=SETTLE_SECONDS * 1000)
+        if "Download is starting" in error.message:
+            await session.await_download()
+            return "The address is a download, so the tab has not changed."
+        if "interrupted by another navigation" not in error.message:
+            await _await_error_page(session, error)
             raise
-        await session.await_download()
-        return "The address is a download, so the tab has not changed."
+        session.events.note("Another navigation came in between, so check the URL.")
     return await session.report()
+
+
+async def _await_error_page(session: Session, error: Error) -> None:
+    """Chromium's error page is on its way, and would interrupt the next call."""
+    if re.search(r"net::ERR_(?!ABORTED)", error.message):
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(session.events.error_page_shown.wait(), SETTLE_SECONDS)
+    if status := session.events.statuses.get(session.page):
+        session.events.note(status)
 
 
 async def back(session: Session, tab: int | None) -> str:
@@ -40,7 +53,15 @@ async def back(session: Session, tab: int | None) -> str:
             raise ToolError(f"There is no tab {tab}; the last is {len(tabs)}.")
         session.page = tabs[tab - 1]
     elif await session.has_history():
-        await session.page.go_back(wait_until="commit")
+        try:
+            await session.page.go_back(wait_until="commit")
+        except Error as error:
+            await _await_error_page(session, error)
+            if "ERR_CACHE_MISS" not in error.message:
+                raise
+            raise ToolError(
+                "That page was the answer to a form, which was not sent again. Go back once more."
+            ) from None
     elif len(tabs) > 1 and session.page is not tabs[0]:
         await session.close_tab()
         session.events.note("The tab had no earlier page, so it was closed.")
@@ -77,8 +98,14 @@ async def fill(session: Session, call: Call, selector: str, values: list[str], s
 
 
 async def extract(
-    session: Session, selector: str, limit: int, part: int, attribute: str | None
+    session: Session, selector: str, limit: int, part: int, attribute: str | None, scroll: bool
 ) -> str:
+    if scroll:
+        found, _ = await matches(session.page, selector, limit)
+        in_first_frame = [element for frame, element in found if frame is found[0][0]]
+        await in_first_frame[-1].evaluate(scripts.SCROLL)
+        await session.settle()
+        session.reading = None
     whole = selector.strip() in WHOLE_PAGE and not attribute
     key = "body" if whole else (selector, limit, attribute)
     # Later parts come from the same reading, or a page that moves would lose or repeat lines.

@@ -5,7 +5,16 @@ import contextlib
 import os
 from pathlib import Path
 
-from playwright.async_api import Dialog, Download, Error, FileChooser, Page, Request, Response
+from playwright.async_api import (
+    Dialog,
+    Download,
+    Error,
+    FileChooser,
+    Frame,
+    Page,
+    Request,
+    Response,
+)
 
 from core.toolspec import new_output
 
@@ -20,6 +29,7 @@ class Events:
         self.dialog_answer: str | None = None  # None dismisses.
         self.requests: set[Request] = set()  # In flight since the call began.
         self.downloads: dict[asyncio.Task[None], str] = {}
+        self.error_page_shown = asyncio.Event()
         self.download_began = asyncio.Event()
         self.download_likely = False
         self.chooser: FileChooser | None = None
@@ -31,6 +41,7 @@ class Events:
 
     def begin(self) -> None:
         self.requests.clear()
+        self.error_page_shown.clear()
         self.download_began.clear()
         self.download_likely = False
 
@@ -48,6 +59,7 @@ class Events:
         return notes
 
     def watch(self, page: Page) -> None:
+        page.on("framenavigated", self._on_navigated)
         page.on("download", self._on_download)
         page.on("filechooser", self._on_chooser)
 
@@ -65,6 +77,8 @@ class Events:
     def on_request(self, request: Request) -> None:
         if request.resource_type in AWAITED:
             self.requests.add(request)
+        if page := page_of(request):
+            self.statuses.pop(page, None)
 
     def on_finished(self, request: Request) -> None:
         self.requests.discard(request)
@@ -88,6 +102,10 @@ class Events:
             self.statuses[page] = status if response.status >= 400 else ""
         elif response.status >= 400 and request.resource_type in ("xhr", "fetch", "document"):
             self.note(f"{status} from {request.url[:LONGEST_NOTE]}")
+
+    def _on_navigated(self, frame: Frame) -> None:
+        if frame.url.startswith("chrome-error:") and not frame.parent_frame:
+            self.error_page_shown.set()
 
     def _on_chooser(self, chooser: FileChooser) -> None:
         self.chooser = chooser

@@ -12,6 +12,14 @@ SWITCHES = {
     **dict.fromkeys(("true", "on", "yes", "1", "checked", "check"), True),
     **dict.fromkeys(("false", "off", "no", "0", "unchecked", "uncheck", ""), False),
 }
+EXAMPLES = {
+    "date": "2030-12-31",
+    "datetime-local": "2030-12-31T23:59",
+    "month": "2030-12",
+    "number": "1234.5",
+    "time": "23:59",
+    "week": "2030-W52",
+}
 
 
 async def fill(call: Call, element: ElementHandle, values: list[str]) -> bool:
@@ -30,6 +38,8 @@ async def fill(call: Call, element: ElementHandle, values: list[str]) -> bool:
     if kind in ("checkbox", "radio"):
         await _switch(element, value)
         return True
+    if kind in EXAMPLES and not await element.evaluate(scripts.ACCEPTS, value):
+        raise ToolError(f"A {kind} field takes a value such as {EXAMPLES[kind]}, not {value!r}.")
     await element.fill(value)
     kept: str = await element.evaluate(scripts.VALUE)
     return kept.rstrip("\n") == value.rstrip("\n")

@@ -68,15 +68,15 @@ def check(host: Host) -> str:
 
 def hide_secrets_from_driver(host: Host) -> None:
     """Playwright has no option for the environment of its driver, which Chromium inherits."""
-    allowed = host.secrets.child_environment()
-    with contextlib.suppress(ImportError):
-        transport: Any = importlib.import_module("playwright._impl.transport")
+
+    def environment() -> dict[str, str]:
+        secret = os.environ.keys() - host.secrets.child_environment().keys()
+        return {name: value for name, value in whole().items() if name not in secret}
+
+    with contextlib.suppress(ImportError, AttributeError):
         whole = importlib.import_module("playwright._impl._driver").get_driver_env
-        transport.get_driver_env = lambda: {
-            name: value
-            for name, value in whole().items()
-            if name.startswith("PW_") or name in allowed
-        }
+        transport: Any = importlib.import_module("playwright._impl.transport")
+        transport.get_driver_env = environment
 
 
 async def launch(playwright: "Playwright", folder: Path, *, sandbox: bool) -> "BrowserContext":
@@ -90,6 +90,7 @@ async def launch(playwright: "Playwright", folder: Path, *, sandbox: bool) -> "B
         artifacts_dir=folder / "artifacts",
         chromium_sandbox=sandbox,
         handle_sigint=False,  # Ctrl-C cancels a turn, and must not log the user out of sites.
+        ignore_default_args=["--disable-prompt-on-repost"],  # Going back must not order twice.
         timeout=30_000,
         viewport={"width": 1280, "height": 800},
     )

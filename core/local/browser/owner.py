@@ -84,7 +84,7 @@ class Browser:
             call.output_so_far = "\n".join(events.take_notes())
             raise
         except TimeoutError:
-            fault = f"The page did not answer in {CALL_SECONDS:g} s, so its tab was closed."
+            fault = "The page stopped answering, so its tab was closed."
             try:
                 await asyncio.wait_for(session.close_tab(), CLOSE_SECONDS)
             except (Error, TimeoutError):

@@ -1,6 +1,7 @@
 """Fits a page's text into results: in parts, or only what has changed."""
 
-import os
+import itertools
+import operator
 
 from core.toolspec import ToolError
 
@@ -28,13 +29,17 @@ def show(text: str, part: int = 1, selector: str = '"body"') -> str:
     return f"{parts[part - 1]}\n[Part {part} of {len(parts)}.{onward * (part < len(parts))}]"
 
 
+def _in_common(first: list[str], second: list[str]) -> int:
+    return sum(itertools.takewhile(bool, map(operator.eq, first, second)))
+
+
 def changes(old: str, new: str) -> str:
     """The stretch of lines that differs, or all of `new` when that is no longer."""
     before, after = old.split("\n"), new.split("\n")
     if before == after:
         return "The page's text has not changed."
-    head = len(os.path.commonprefix([before, after]))
-    tail = len(os.path.commonprefix([before[head:][::-1], after[head:][::-1]]))
+    head = _in_common(before, after)
+    tail = _in_common(before[head:][::-1], after[head:][::-1])
     gone, come = before[head : len(before) - tail], after[head : len(after) - tail]
     text = "\n".join(come or gone)
     if len(text) > PART or len(come or gone) >= len(after):

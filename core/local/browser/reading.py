@@ -31,6 +31,8 @@ class Reader:
         answer = await frame.evaluate(
             scripts.READ, {"job": job, "prefix": prefix, "next": self._next, **options}
         )
+        if answer["found"] is None:
+            raise ToolError("The text is over 20 million characters. Extract a part by selector.")
         if answer["prefix"] == "e":
             self._next = max(self._next, answer["next"])
         return list(answer["found"])

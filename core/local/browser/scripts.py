@@ -28,18 +28,32 @@ WATCH = r"""
   watch("setTimeout", "clearTimeout", "timer");
   watch("setInterval", "clearInterval", "timer");
   watch("requestAnimationFrame", "cancelAnimationFrame", "frame");
-  window[Symbol.for("researchmesh.idle")] = async () => {
-    let changed = false;
+  // A file that a script makes is saved without any request that could announce it.
+  let saving = false;
+  const notice = link => { saving ||= !!link?.hasAttribute?.("download"); };
+  addEventListener("click", event => notice(event.target.closest?.("a")), true);
+  for (const name of ["click", "dispatchEvent"]) {
+    const original = HTMLAnchorElement.prototype[name];
+    HTMLAnchorElement.prototype[name] = function (...given) {
+      notice(this);
+      return original.apply(this, given);
+    };
+  }
+  window[Symbol.for("researchmesh.state")] = async () => {
+    const lazy = document.querySelectorAll("iframe[loading=lazy]");
+    for (const frame of lazy) frame.loading = "eager";
+    let changed = lazy.length > 0;
     const observer = new MutationObserver(() => { changed = true; });
     observer.observe(document, { childList: true, characterData: true, subtree: true });
     await new Promise(done => later(done, 2));
     observer.disconnect();
-    return !changed && !pending.size && document.readyState !== "loading";
+    if (saving) { saving = false; return "saving"; }
+    return changed || pending.size || document.readyState === "loading" ? "busy" : "idle";
   };
 })()
 """
 
-IS_IDLE = 'window[Symbol.for("researchmesh.idle")]?.() ?? true'
+STATE = 'window[Symbol.for("researchmesh.state")]?.() ?? "idle"'
 FIND = 'ref => window[Symbol.for("researchmesh.refs")]?.elements.get(ref)?.deref()'
 
 # `job` is "text", "links" or "field". A frame appears in the text as NUL, its reference, NUL.
@@ -199,7 +213,7 @@ READ = r"""
       if (element.matches("a[href], area[href]")) {
         const href = element.getAttribute("href");
         const name = squeeze(words(element)) || label(element) || hint(element);
-        const url = URL.canParse(href, element.baseURI) ? new URL(href, element.baseURI).href : href;
+        const url = typeof element.href === "string" ? element.href : href;
         found.push([name, url, isShown(element) ? `[ref=${ref(element)}]` : " (hidden)"]);
       } else if (element.matches("iframe, frame") && isShown(element)) found.push(ref(element));
       if (element.shadowRoot) links(element.shadowRoot, found);
@@ -223,7 +237,8 @@ READ = r"""
       ? element => FIELDS.test(element.localName) ? field(element)
         : control(element, element.localName, squeeze(words(element)).slice(0, 80))
       : text);
-  return { found, next: known.next, prefix: known.prefix };
+  const size = found.reduce((sum, item) => sum + item.length, 0);
+  return { found: size > 2e7 ? null : found, next: known.next, prefix: known.prefix };
 }
 """
 
@@ -233,3 +248,11 @@ KIND = """element => element.localName === "select" ? "select"
   : /^(checkbox|radio|switch)$/.test(element.getAttribute("role")) ? "checkbox" : element.type"""
 OPTIONS = "select => [...select.options].map(o => [o.label, o.value, o.matches(':disabled')])"
 VALUE = "element => element.isContentEditable ? element.innerText : element.value"
+ACCEPTS = "(field, value) => !value || !!Object.assign(field.cloneNode(), { value }).value"
+SCROLL = """async element => {
+  const scrolls = box => box.scrollHeight > box.clientHeight;
+  element.scrollIntoView({ block: "end", behavior: "instant" });
+  for (const box of [element, ...element.querySelectorAll("*")].filter(scrolls))
+    box.scrollTo({ top: box.scrollHeight, behavior: "instant" });
+  for (const _ of [1, 2]) await new Promise(requestAnimationFrame);
+}"""

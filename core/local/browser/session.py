@@ -15,6 +15,7 @@ from core.toolspec import ToolError
 ACT_SECONDS = 5  # For an element to become visible, still and uncovered.
 LOAD_SECONDS = 30
 SETTLE_SECONDS = 4
+FROZEN_SECONDS = 20
 DOWNLOAD_SECONDS = 20  # After that it goes on in the background.
 POLL_SECONDS = 0.02
 MOST_TABS = 20
@@ -73,6 +74,12 @@ class Session:
         self.events.statuses.pop(closing, None)
         await closing.close()
 
+    async def replace_tab(self) -> None:
+        frozen, self.page = self.page, await self.context.new_page()
+        self._opened.clear()
+        await frozen.close()
+        self.events.note("The last page had frozen, so its tab was replaced.")
+
     async def begin(self, *, needs_page: bool) -> None:
         self.events.begin()
         if self.page in self._crashed or self.page.is_closed():
@@ -113,20 +120,29 @@ class Session:
             self.events.note(f"An old tab was closed to make room: {page.url[:200]}")
             await page.close()
 
+    def _is_loading(self) -> bool:
+        return any(page_of(request) is self.page for request in self.events.requests)
+
     async def _is_idle(self) -> bool:
         frames = [frame for frame in self.page.frames if frame.parent_frame and frame.url]
         try:
-            idle = await asyncio.gather(
-                self.page.evaluate(scripts.IS_IDLE), *map(_frame_is_idle, frames)
-            )
+            async with asyncio.timeout(FROZEN_SECONDS):
+                states = await asyncio.gather(
+                    self.page.evaluate(scripts.STATE), *map(_state_of, frames)
+                )
+        except TimeoutError:
+            if self._is_loading():  # No script runs while the next page is on its way.
+                return False
+            raise
         except Error as error:
             if self.page.is_closed() or "context was destroyed" in error.message:
                 return False
             raise
+        self.events.download_likely |= "saving" in states
         # Chromium knows of a new tab well before Playwright announces it.
         targets = (await self._targets.send("Target.getTargets"))["targetInfos"]
         coming = sum(target["type"] == "page" for target in targets) > len(self.context.pages)
-        return all(idle) and not (coming or self._opened or self.events.requests)
+        return set(states) == {"idle"} and not (coming or self._opened or self.events.requests)
 
     async def settle(self) -> None:
         """Wait for the timers, requests, tabs and downloads that an action set off."""
@@ -134,7 +150,7 @@ class Session:
         start = clock()
         while True:
             await self._follow_tabs()
-            if any(page_of(request) is self.page for request in self.events.requests):
+            if self._is_loading():
                 if clock() > start + LOAD_SECONDS:
                     await self.stop_loading()
                     self.events.note(f"Loading was stopped after {LOAD_SECONDS} s.")
@@ -181,7 +197,8 @@ class Session:
         await self.settle()
         if self.page.url.startswith("chrome-error:"):
             failure = self.events.failures.pop(self.page, "the page")
-            raise ToolError(f"Could not load {failure}. browser_back returns.")
+            status = self.events.statuses.get(self.page) or "No page came"
+            raise ToolError(f"{status}: could not load {failure}. browser_back returns.")
         before = self._shown
         text, heading = await asyncio.gather(self.read_page(), self.heading())
         if changes_only and before and before[:2] == (self.page, self.page.url):
@@ -189,7 +206,7 @@ class Session:
         return f"{heading}\n\n{parts.show(text)}"
 
 
-async def _frame_is_idle(frame: Frame) -> bool:
+async def _state_of(frame: Frame) -> str:
     with contextlib.suppress(Error, TimeoutError):
-        return bool(await asyncio.wait_for(frame.evaluate(scripts.IS_IDLE), FRAME_SECONDS))
-    return True
+        return str(await asyncio.wait_for(frame.evaluate(scripts.STATE), FRAME_SECONDS))
+    return "idle"

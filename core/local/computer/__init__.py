@@ -18,7 +18,10 @@ from core.toolspec import Call, Host, Image, Json, Result, ToolError, tool
 ANSWER_SECONDS = 30
 SECONDS_PER_CHARACTER = 0.05
 REPAINT_SECONDS = 0.3  # A screenshot taken sooner after input often shows the screen before it.
-PRIVATE_DISPLAY = "xvfb-run -a -s '-screen 0 1280x800x24' researchmesh-router"
+PRIVATE_DISPLAY = (
+    "env -u WAYLAND_DISPLAY XDG_SESSION_TYPE=x11 "
+    "xvfb-run -a -s '-screen 0 1280x800x24' researchmesh-router"
+)
 
 Point = Annotated[list[int], Field(min_length=2, max_length=2)]
 Region = Annotated[list[int], Field(min_length=4, max_length=4)]
@@ -36,7 +39,7 @@ def _require_x11() -> None:
         raise ToolError(
             "This is a Wayland session, where X11 programs cannot see or control other windows. "
             "Log in to an Xorg session, or set CLAUDE_COMPUTER_FORCE=1 to try XWayland, or use a "
-            f"private display: CLAUDE_COMPUTER_FORCE=1 {PRIVATE_DISPLAY}"
+            f"private display: {PRIVATE_DISPLAY}"
         )
     if not os.environ.get("DISPLAY"):
         raise ToolError(

@@ -13,7 +13,7 @@ from Xlib.protocol.event import ClientMessage
 from core.local.computer import keymap
 from core.toolspec import ToolError
 
-KEY_SECONDS = 0.002
+KEY_SECONDS = 0.001
 CATCH_UP_SECONDS = 0.3  # Given to a program that cannot say when it has read its keys.
 BUSY_SECONDS = 10
 

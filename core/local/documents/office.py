@@ -53,9 +53,9 @@ async def convert(job: Job, path: Path, source: str, target: str, folder: Path) 
     if modules == {"libswlo.so"} and await asyncio.to_thread(_has_formulas, path):
         raise ToolError("Its formulas would be left out. Run: sudo apt install libreoffice-math")
     profile = job.call.host.resource(Profile).path
-    argv = [soffice, f"-env:UserInstallation={profile.as_uri()}", "--headless", "--norestore"]
+    argv = [str(soffice), f"-env:UserInstallation={profile.as_uri()}", "--headless", "--norestore"]
     argv += [f"--infilter={IMPORTS[source]}"] if source in IMPORTS else []
-    argv += ["--convert-to", EXPORTS.get(target, target), "--outdir", folder, path.as_uri()]
+    argv += ["--convert-to", EXPORTS.get(target, target), "--outdir", str(folder), path.as_uri()]
     finished = await run_program(
         job.call,
         argv,

@@ -76,9 +76,10 @@ async def convert(job: Job, path: Path, source: str, target: str, folder: Path) 
         if re.search(rb"<(table|svg)\b", path.read_bytes()):
             reader += "-markdown_in_html_blocks-native_divs"
     if target == "html":
-        options += ["--self-contained", "--mathml", f"--variable=pagetitle:{job.source.stem}"]
+        options += ["--self-contained", "--mathml", f"--metadata=pagetitle:{job.source.stem}"]
     elif target in ("md", "rst", "tex", "org"):
-        options.append(f"--extract-media={job.source.stem}_media")
+        linkable = re.sub(r"[^\w.-]", "_", job.source.stem)
+        options.append(f"--extract-media={linkable}_media")
     if job.reference and job.reference.suffix.lower() == f".{target}":
         options.append(f"--reference-doc={job.reference}")
     options += [f"--from={reader}", f"--resource-path={resources}", f"--log={log}"]

@@ -5,7 +5,7 @@ This runs in a child process, where a cancel can end it.
 
 import csv
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +24,9 @@ FORMS = re.compile(
     r"(?P<whole>0|-?[1-9]\d*)"
     r"|(?P<point_or_thousands>-?[1-9]\d{0,2}\.\d{3})|(?P<point>-?(0|[1-9]\d*)\.\d+)"
     r"|(?P<comma_or_thousands>-?[1-9]\d{0,2},\d{3})|(?P<comma>-?(0|[1-9]\d*),\d+)"
+    r"|(?P<point_grouped>-?[1-9]\d{0,2}(,\d{3})+\.\d+)"
+    r"|(?P<comma_grouped>-?[1-9]\d{0,2}([. \xa0]\d{3})+,\d+)"
+    r"|(?P<point_exponent>-?\d\.\d+[eE][-+]\d\d?)"
     r"|(?P<date>(19|2\d)\d\d-\d\d-\d\d)",
     re.ASCII,
 )
@@ -71,10 +74,10 @@ def _form(cell: str) -> str:
 
 def _is_certain(forms: set[str], delimiter: str) -> bool:
     """Whether the numbers of a column can be read in only one way."""
-    if delimiter == "," and "point_or_thousands" in forms:
-        forms = forms | {"point"}
     marks = {form.partition("_")[0] for form in forms} & {"point", "comma"}
-    return "unclear" not in forms and len(marks) <= 1 and marks <= forms
+    proven = {form.partition("_")[0] for form in forms if not form.endswith("thousands")}
+    proven |= {"point"} if delimiter == "," else set()
+    return "unclear" not in forms and len(marks) <= 1 and marks <= proven
 
 
 def _prepare_table(table: Table, target: str, copy: Path) -> list[str]:
@@ -84,20 +87,20 @@ def _prepare_table(table: Table, target: str, copy: Path) -> list[str]:
         with copy.open("w", encoding="utf-8", newline="") as file:
             csv.writer(file, delimiter="\t" if target == "tsv" else ",").writerows(table)
         return []
-    forms: defaultdict[int, Counter[str]] = defaultdict(Counter)
+    forms: defaultdict[int, set[str]] = defaultdict(set)
     examples: dict[int, str] = {}
     for number, cells in enumerate(table, 1):
         check_size(number, len(cells), target)
         for column, cell in enumerate(cells):
             if len(cell) > LONGEST_CELL:
                 raise ToolError(f"Row {number} has a cell of over {LONGEST_CELL:,} characters.")
-            forms[column][form := _form(cell)] += 1
-            if form == "unclear" or form.endswith("thousands"):
+            forms[column].add(form := _form(cell))
+            if form not in ("text", "whole", "date"):
                 examples.setdefault(column, cell)
     if not forms:
         raise ToolError("It has no rows.")
     typed = {
-        c for c in forms if target in formats.SHEETS and _is_certain(set(forms[c]), table.delimiter)
+        c for c in forms if target in formats.SHEETS and _is_certain(forms[c], table.delimiter)
     }
     with copy.open("w", encoding="utf-8", newline="") as file:
         for cells in table:
@@ -111,8 +114,11 @@ def _prepare_table(table: Table, target: str, copy: Path) -> list[str]:
 
 
 def _written(cell: str, typed: bool) -> str:
-    if not cell or (typed and _form(cell) != "text"):
-        return cell.replace(",", ".")
+    form = _form(cell) if typed else "text"
+    if form.startswith("comma"):
+        return re.sub(r"[. \xa0]", "", cell).replace(",", ".")
+    if form != "text" or not cell:
+        return cell.replace(",", "")
     return '"' + cell.replace('"', '""') + '"'
 
 
