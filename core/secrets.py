@@ -6,8 +6,10 @@ from typing import Any
 
 MASK = "[secret]"
 ALWAYS_SECRET = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "RESEARCHMESH_MCP_TOKEN")
-# Masking a placeholder key such as "none" everywhere would corrupt ordinary results.
-SHORTEST_MASKED = 8
+# Masking a very short value everywhere would corrupt ordinary results. Real API keys are long;
+# a short one is a placeholder for a local server, such as "ollama".
+SHORTEST_MASKED = 5
+SHORTEST_KEY = 8
 
 
 class Secrets:
@@ -21,7 +23,9 @@ class Secrets:
     def add_variables(self, variables: Iterable[str]) -> None:
         for name in variables:
             self._variables.add(name)
-            self.add_value(os.environ.get(name, ""))
+            value = os.environ.get(name, "")
+            if len(value) >= SHORTEST_KEY or not name.endswith(("API_KEY", "AUTH_TOKEN")):
+                self.add_value(value)
 
     def add_value(self, value: str) -> None:
         value = value.strip()

@@ -15,7 +15,9 @@ from core.config import Config, ConfigError, ConfigFile
 from core.secrets import Secrets
 from core.signature import Parameters
 
-LOCAL = "(local)"  # No worker can have this name.
+# Machines that no worker can be named after. FLEET's tools reach several workers at once.
+LOCAL = "(local)"
+FLEET = "(fleet)"
 RESULT_LIMIT = 30_000  # Characters of one result that reach the model.
 
 Json = dict[str, Any]
@@ -24,6 +26,10 @@ Outcome = Literal["done", "failed", "cancelled", "never_sent", "unknown", "backg
 
 class ToolError(Exception):
     """A failure that the model can act on. The message gives the cause and what to try."""
+
+
+class UsageError(ToolError):
+    """The request itself is wrong, so nothing was run."""
 
 
 @dataclass(frozen=True)
@@ -95,6 +101,8 @@ class Call:
     id: str = ""
     progress: Callable[[str], None] = lambda text: None
     output_so_far: str = ""  # A tool sets this when cancelled; the model is shown it.
+    # Run in the transaction that saves the result, to record that the model has been told.
+    when_saved: list[Callable[[], None]] = field(default_factory=list)
 
     def path(self, given: str | Path) -> Path:
         """A path from the model, made absolute. Symbolic links are not followed."""
@@ -104,9 +112,20 @@ class Call:
 
     def new_output(self, suffix: str) -> Path:
         """A new, empty, private file for output too large or too binary for the model."""
-        handle, name = tempfile.mkstemp(suffix, "", paths.private_dir(self.output_dir))
-        os.close(handle)
-        return Path(name)
+        return new_output(self.output_dir, suffix)
+
+
+def new_output(folder: Path, suffix: str) -> Path:
+    handle, name = tempfile.mkstemp(suffix, "", paths.private_dir(folder))
+    os.close(handle)
+    return Path(name)
+
+
+def summarize(arguments: Json) -> str:
+    """What a call is about, in the words of its first arguments."""
+    values = [value for value in arguments.values() if isinstance(value, str | list) and value]
+    shown = (v if isinstance(v, str) else ",".join(map(str, v[:20])) for v in values[:2])
+    return str(arguments.get("task") or " ".join(shown))
 
 
 Run = Callable[[Call, Json], Awaitable[Result]]

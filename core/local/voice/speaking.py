@@ -73,6 +73,10 @@ class Narrator:
         self._tasks: set[asyncio.Task[None]] = set()
         self._reported = ""
 
+    @property
+    def speaking(self) -> bool:
+        return bool(self._reading and not self._reading.done())
+
     def problem(self) -> str | None:
         """What is missing for speech, and how to add it. Opens no device."""
         try:

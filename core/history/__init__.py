@@ -1,0 +1,1 @@
+"""How the stored transcript becomes the messages of a request."""

@@ -1,0 +1,1 @@
+"""What each model accepts, and how its replies and prices are read."""

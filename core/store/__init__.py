@@ -1,0 +1,1 @@
+"""SQLite: conversations, spending and the ledger of tasks."""
