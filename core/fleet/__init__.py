@@ -1,0 +1,1 @@
+"""The workers: supervision, tasks, mail and the operations on many at once."""

@@ -1,0 +1,367 @@
+"""Drives one call to a worker: queue, send, and follow it across lost connections."""
+
+import asyncio
+import contextlib
+from typing import Any
+
+from core import events, protocol
+from core.fleet.contents import read_result
+from core.fleet.mail import Mail
+from core.fleet.tasks import Run, Tasks
+from core.store import archive, spending
+from core.store.ledger import State
+from core.tools import Place
+from core.toolspec import Json
+from mcp_client import Connection, LinkError, ServerError
+
+OUTAGE_IN_FOREGROUND = 15  # Seconds without a link after which the caller stops waiting.
+ANSWER_SECONDS = 10  # Task requests answer at once, so silence means that the link is gone.
+POLL_WITH_PUSH = 5
+FIRST_POLL = 0.05
+UNKNOWN_TASK = -32602
+
+
+class RemoteCall:
+    def __init__(self, tasks: Tasks, mail: Mail, run: Run) -> None:
+        assert run.worker
+        self._tasks, self._mail, self._run, self._task = tasks, mail, run, run.task
+        self._worker = run.worker
+        self._place = Place(run.worker.name, bool(run.task.background), run.changed.notify)
+        self._deadline: asyncio.TimerHandle | None = None
+        self._overdue = False
+        self._answered: set[str] = set()
+        self._serving: dict[str, asyncio.Task[None]] = {}
+
+    async def drive(self) -> None:
+        task, queues = self._task, self._tasks.queues
+        if task.state == "queued":
+            queues.join(self._place)
+        keeper = asyncio.create_task(self._give_way_in_background())
+        try:
+            self._restart_deadline()
+            if task.state == "queued":
+                await self._start()
+            while not task.ended:
+                await self._attend(await self._reconnected())
+        finally:
+            for pending in (keeper, self._deadline, *self._serving.values()):
+                if pending:
+                    pending.cancel()
+            queues.leave(self._place)
+
+    async def _start(self) -> None:
+        task, tasks = self._task, self._tasks
+        if not self._place.admitted:
+            tasks.update(task, status="waiting its turn")
+        await self._run.changed.until(lambda: self._place.admitted or task.cancelling)
+        # A connection can prove to be stale only when it is used, so an unsent call goes twice.
+        for last_try in (False, True):
+            try:
+                link = await self._run.changed.unless(lambda: task.cancelling, self._first_link())
+                if link is None or task.cancelling:
+                    return tasks.finish(task, "never_sent", "it was cancelled before it started")
+                if reason := self._obstacle():
+                    return tasks.finish(task, "never_sent", reason)
+                with tasks.ledger.db.transaction(flush=bool(self._worker.mesh)):
+                    tasks.update(
+                        task,
+                        state="sending",
+                        status="",
+                        store_id=self._worker.mesh.get("store", ""),
+                    )
+                self._restart_deadline()
+                await self._send(link)
+                return None
+            except LinkError as error:
+                if error.sent:
+                    return self._link_lost(error)
+                if last_try or task.state == "queued":
+                    return tasks.finish(task, "never_sent", str(error), unreachable=True)
+                tasks.update(task, state="queued", store_id="")
+        return None
+
+    async def _first_link(self) -> Connection:
+        while True:
+            try:
+                return await self._worker.connected()
+            except LinkError:
+                if not (self._task.step == "mail" or not self._run.caught_up):
+                    raise
+            # Mail, and work that was accepted before a restart, waits for a worker that is down.
+            self._tasks.update(
+                self._task, background=True, status="waiting for the worker to come up"
+            )
+            await self._run.changed.until(self._link)
+
+    def _obstacle(self) -> str | None:
+        task, worker = self._task, self._worker
+        parameters = worker.parameters(task.tool)
+        if parameters is None:
+            return f"{worker.name} has no `{task.tool}` tool"
+        if task.tool != protocol.DELEGATE:
+            return None
+        if task.details.get("ordered"):
+            for name in ("cwd", "worktree"):
+                if name in task.arguments and name not in parameters:
+                    return f"{worker.name}'s `delegate` does not take `{name}`; researchmesh-worker's does"
+        for other in self._tasks.runs.values():
+            waiting = other.task
+            same_session = waiting.arguments.get("session") == task.arguments.get("session")
+            ours = (waiting.conversation, waiting.worker) == (task.conversation, task.worker)
+            if waiting.state == "asking" and ours and same_session and not task.background:
+                return f"task {waiting.id} in that session waits for an answer; answer or cancel it first"
+        return None
+
+    async def _send(self, link: Connection) -> None:
+        task, tasks = self._task, self._tasks
+        meta = None
+        if task.store_id:
+            mesh = {
+                "requestId": task.request_id,
+                "cancelled": bool(task.cancelling),
+                "diff": task.step.endswith("author"),
+            }
+            meta = {protocol.MESH: mesh}
+        call = link.call(task.tool, self._arguments(), meta, self._progressed)
+        try:
+            if task.store_id:
+                async with asyncio.timeout(3 * ANSWER_SECONDS):
+                    result: Json | None = await call
+            else:
+                result = await self._run.changed.unless(lambda: task.cancelling, call)
+        except TimeoutError:
+            link.drop("it stopped answering")
+            raise LinkError("it stopped answering") from None
+        except ServerError as error:
+            return tasks.finish(task, "failed", f"{task.worker} answered with an error: {error}")
+        if result is None:
+            tasks.finish(
+                task, "cancelled", "The worker was told to stop; it may have done part of the work."
+            )
+        elif handle := (result.get("_meta") or {}).get(protocol.TASKS, {}).get("handle"):
+            tasks.update(task, state="working", remote_id=handle)
+        else:
+            self._completed(result)
+        return None
+
+    def _arguments(self) -> Json:
+        """A `session` is scoped, so that context crosses neither /clear nor two routers."""
+        task = self._task
+        arguments = dict(task.arguments)
+        if task.tool != protocol.DELEGATE:
+            return arguments
+        if "session" not in (self._worker.parameters(task.tool) or ()):
+            if task.details.get("ordered"):
+                arguments.pop("session", None)
+            return arguments
+        session = f"{task.conversation}-{task.worker}-{arguments.get('session') or 'default'}"
+        if not task.store_id:
+            # Other agents' sessions can be left unusable by a call that did not finish.
+            broken = self._tasks.ledger.db.value(
+                """SELECT count(*) FROM tasks WHERE conversation = ? AND worker = ?
+                   AND state IN ('cancelled', 'unknown') AND tool = ?
+                   AND json_extract(arguments, '$.session') IS ?""",
+                task.conversation, task.worker, task.tool, arguments.get("session"),
+            )  # fmt: skip
+            session += f"-{broken}" if broken else ""
+        return arguments | {"session": session}
+
+    async def _progressed(self, done: float, total: float | None, message: str | None) -> None:
+        count = f"{done:g}/{total:g}" if total else ""
+        self._tasks.update(self._task, status=f"{count} {message or ''}".strip()[:500])
+
+    def _link(self) -> Connection | None:
+        """The config may have changed, so look for the task's worker afresh."""
+        current = self._tasks.roster.holder_of(self._task)
+        if current and current.link and not self._worker.link:
+            self._worker = self._run.worker = current
+        return self._worker.link
+
+    def _link_lost(self, error: LinkError) -> None:
+        if self._task.durable:
+            self._tasks.update(self._task, status=f"link lost ({error}); reattaching")
+            self._tasks.ledger.note(self._task, "router", "link", f"lost: {error}")
+        else:
+            self._tasks.finish(
+                self._task, "unknown", f"the link to {self._task.worker} was lost: {error}"
+            )
+
+    async def _reconnected(self) -> Connection:
+        while not (link := self._link()):
+            self._worker.retry_now()
+            if not await self._run.changed.until(self._link, OUTAGE_IN_FOREGROUND):
+                self._stop_waiting(f"{self._task.worker} cannot be reached ({self._worker.reason})")
+        return link
+
+    async def _attend(self, link: Connection) -> None:
+        task = self._task
+        if task.store_id and task.store_id != self._worker.mesh.get("store"):
+            return self._tasks.finish(
+                task, "unknown", "the worker's records have been replaced since it was sent"
+            )
+        try:
+            await (self._follow(link) if task.remote_id else self._send(link))
+        except LinkError as error:
+            self._link_lost(error)
+        except ServerError as error:
+            if error.code == UNKNOWN_TASK:
+                return self._tasks.finish(
+                    task, "unknown", f"{task.worker} no longer knows it: {error}"
+                )
+            self._tasks.update(task, status=f"asking for its state failed: {error}")
+            await asyncio.sleep(POLL_WITH_PUSH)
+        return None
+
+    async def _follow(self, link: Connection) -> None:
+        task, run, worker = self._task, self._run, self._worker
+        pushed: list[Json] = []
+
+        def push(state: Json) -> None:
+            pushed.append(state)
+            run.changed.notify()
+
+        async def ask(method: str, **params: Any) -> Json:
+            return await link.request(method, {"taskId": task.remote_id, **params}, ANSWER_SECONDS)
+
+        worker.task_listeners[task.remote_id] = push
+        listening = asyncio.create_task(self._listen(link))
+        pause, cancel_sent = FIRST_POLL, False
+        try:
+            while not task.ended:
+                if task.cancelling and not cancel_sent:
+                    cancel_sent, pause = True, FIRST_POLL
+                    await ask("tasks/cancel")
+                if answers := task.answers:
+                    self._answered.update(answers)
+                    await ask("tasks/update", inputResponses=answers)
+                    self._tasks.update(
+                        task, answers={k: v for k, v in task.answers.items() if k not in answers}
+                    )
+                    pause = FIRST_POLL
+
+                def needed(cancel_sent: bool = cancel_sent) -> object:
+                    return (
+                        pushed or task.answers or task.cancelling > cancel_sent or link.lost.done()
+                    )
+
+                woken = await run.changed.until(needed, pause)
+                if pushed:
+                    pause = POLL_WITH_PUSH
+                    self._apply(pushed.pop(0))
+                elif not woken or link.lost.done():
+                    state = await ask("tasks/get", **self._events_after())
+                    slowest = min(max((state.get("pollIntervalMs") or 1000) / 1000, FIRST_POLL), 30)
+                    pause = min(
+                        pause * 2, slowest if listening.done() else max(slowest, POLL_WITH_PUSH)
+                    )
+                    self._apply(state)
+        finally:
+            listening.cancel()
+            worker.task_listeners.pop(task.remote_id, None)
+
+    async def _listen(self, link: Connection) -> None:
+        wanted = {"taskIds": [self._task.remote_id], **self._events_after()}
+        with contextlib.suppress(LinkError, ServerError):
+            await link.request("subscriptions/listen", {"notifications": wanted})
+
+    def _events_after(self) -> Json:
+        return {"eventsAfter": self._task.last_event} if self._task.store_id else {}
+
+    def _apply(self, state: Json) -> None:
+        task, tasks = self._task, self._tasks
+        mesh = (state.get("_meta") or {}).get(protocol.MESH) or {} if task.store_id else {}
+        self._record_events(mesh.get("events", []))
+        self._run.caught_up = True
+        tasks.changed.notify()
+        message = str(state.get("statusMessage") or "")
+        match state["status"]:
+            case "completed":
+                return self._completed(state["result"])
+            case "failed":
+                return tasks.finish(
+                    task, "failed", str(state.get("error", {}).get("message") or message)
+                )
+            case "cancelled":
+                return tasks.finish(
+                    task, "cancelled", message or "It may have done part of the work."
+                )
+        asked = (state.get("inputRequests") or {}).items()
+        questions = {
+            k: v.get("params", {}) for k, v in asked if k not in self._answered | set(task.answers)
+        }
+        if questions and questions.keys() != task.questions.keys():
+            tasks.ask(task, questions)
+        elif not questions:
+            tasks.update(task, state="working", questions={}, status=message[:500])
+        for key, request in mesh.get("requests", {}).items():
+            if key not in self._serving:
+                self._serving[key] = asyncio.create_task(self._serve(key, request))
+        return None
+
+    async def _serve(self, key: str, request: Json) -> None:
+        reply = await self._mail.handle(self._task, key, request)
+        self._tasks.update(self._task, answers=self._task.answers | {key: reply})
+
+    def _record_events(self, reported: list[Json]) -> None:
+        task, ledger = self._task, self._tasks.ledger
+        new = self._tasks.host.secrets.clean([e for e in reported if e["seq"] > task.last_event])
+        # After a gap, a poll fetches them all again from the right place.
+        if new and new[0]["seq"] == task.last_event + 1:
+            with ledger.db.transaction():
+                for event in new:
+                    ledger.note(task, task.worker, event["kind"], event["text"], event["at"])
+                    if "usage" in event:
+                        spending.record(
+                            ledger.db,
+                            task.conversation,
+                            events.Usage(**event["usage"]),
+                            task.worker,
+                        )
+                self._tasks.update(task, last_event=new[-1]["seq"])
+
+    def _completed(self, result: Json) -> None:
+        task = self._task
+        text, images, is_error = read_result(
+            result, archive.output_dir(self._tasks.ledger.db, task.conversation)
+        )
+        mesh = (result.get("_meta") or {}).get(protocol.MESH) or {}
+        state: State = (
+            "interrupted"
+            if mesh.get("outcome") == "interrupted"
+            else "failed"
+            if is_error
+            else "done"
+        )
+        self._tasks.finish(task, state, text, images=images, repository=mesh.get("repository"))
+
+    async def _give_way_in_background(self) -> None:
+        task, queues = self._task, self._tasks.queues
+        await self._run.changed.until(lambda: task.background or task.state == "asking")
+        queues.give_up_slot(self._place)
+        # A server with Tasks keeps its own order, and one that never answers must not block it.
+        await self._run.changed.until(lambda: task.remote_id or self._overdue)
+        queues.leave(self._place)
+
+    def _restart_deadline(self) -> None:
+        if self._deadline:
+            self._deadline.cancel()
+        seconds = (
+            self._worker.server.timeout_seconds
+            or self._tasks.host.config_file.last_good.router.timeout_seconds
+        )
+        self._deadline = asyncio.get_running_loop().call_later(
+            seconds, self._deadline_passed, seconds
+        )
+
+    def _deadline_passed(self, seconds: float) -> None:
+        task, ahead = self._task, self._tasks.queues.head(self._place.machine)
+        if task.state == "queued" and not (ahead and ahead.background):
+            self._restart_deadline()  # Time spent behind the caller's own calls does not count.
+        elif not task.background:
+            self._overdue = task.state != "queued"
+            self._stop_waiting(f"its {seconds:g} s deadline passed")
+
+    def _stop_waiting(self, why: str) -> None:
+        task = self._task
+        if not task.background:
+            self._tasks.update(task, background=True, details=task.details | {"left": why})
