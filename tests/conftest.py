@@ -8,6 +8,8 @@ from core.config import ConfigFile
 from core.toolspec import Call, Host
 from tests.support.environment import isolated_environment
 
+pytest_plugins = ["tests.support.fixtures"]
+
 hypothesis.settings.register_profile(
     "seeded",
     derandomize=True,

@@ -1,0 +1,119 @@
+"""What the REPL shows: lines that are final, and the live area above the prompt."""
+
+import asyncio
+import re
+import time
+from collections.abc import Callable
+
+from core import events
+from core.terminal.lines import Lines
+from core.terminal.markdown import MarkdownStream, render_markdown
+from core.terminal.safe_text import one_line
+from core.terminal.table import fit
+
+FRAME_SECONDS = 0.1
+SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+MOST_ROWS = 10
+STYLE_CODE = re.compile(r"\x1b\[[\d;]*m")
+
+
+class Screen:
+    """Events are only noted as they come, and laid out once a frame, so they never slow a turn."""
+
+    def __init__(self, colour: bool, width: Callable[[], int], redraw: Callable[[], None]) -> None:
+        self.lines = Lines(colour)
+        self.busy_since: float | None = None
+        self.spending_changed = True
+        self._width = width
+        self._redraw = redraw
+        self._final: list[str] = []
+        self._markdown = MarkdownStream()
+        self._streaming: type[events.Text | events.Thinking] | None = None
+        self._tail = ""
+        self._after_blank = True
+        self._frame: asyncio.TimerHandle | None = None
+
+    def __call__(self, event: events.Event) -> None:
+        if isinstance(event, events.Text | events.Thinking):
+            first = self._streaming is not type(event)
+            if first:
+                self._end_stream()
+                self.blank_line()
+                self._streaming = type(event)
+            self._markdown.feed(event.text)
+            return self._redraw() if first else self.next_frame()
+        if isinstance(event, events.ReplyEnded | events.CallStarted | events.TurnEnded):
+            self._end_stream()
+        self.spending_changed |= isinstance(
+            event, events.Usage | events.CallFinished | events.TaskAnnounced
+        )
+        if isinstance(event, events.Output) and event.markdown:
+            self.blank_line()
+            self._add(self._styled(render_markdown(event.text, self._width())))
+        elif lines := self.lines.of(event, self._width()):
+            if isinstance(event, events.Steered):
+                self.blank_line()
+            self.print(lines)
+        return self.next_frame()
+
+    def print(self, lines: list[str]) -> None:
+        self._add("\n".join(lines) + "\n")
+
+    def blank_line(self) -> None:
+        if not self._after_blank:
+            self._add("\n")
+
+    def next_frame(self) -> None:
+        if self._frame is None:
+            self._frame = asyncio.get_running_loop().call_later(FRAME_SECONDS, self._draw_frame)
+
+    def take_final(self) -> str:
+        """Text for the scrollback, each piece given once."""
+        if self._streaming:
+            final, tail = self._markdown.render(self._width())
+            self._add(self._styled(final))
+            self._tail = self._styled(tail)
+        text, self._final = "".join(self._final), []
+        return text
+
+    def live(self, held: list[str]) -> list[str]:
+        width, rows = self._width(), list(self.lines.rows.values())
+        spinner = self.lines.paint("cyan", SPINNER[int(time.monotonic() * 10) % len(SPINNER)])
+        live = self._tail.split("\n") if self._tail else []
+        live += [
+            self.lines.row(r, spinner, r.status or r.call.summary, width) for r in rows[:MOST_ROWS]
+        ]
+        if len(rows) > MOST_ROWS:
+            live.append(self.lines.paint("dim", f"  and {len(rows) - MOST_ROWS} more"))
+        if self.busy_since is not None and not live:
+            waited = f"{time.monotonic() - self.busy_since:.0f} s"
+            live.append(f"{spinner} {self.lines.paint('dim', f'Working  {waited}')}")
+        live += [
+            self.lines.paint("dim", fit(f"  next: {one_line(text, width)}", width - 1))
+            for text in held[-3:]
+        ]
+        return live if self._after_blank and not live else [*live, ""]
+
+    def _draw_frame(self) -> None:
+        self._frame = None
+        self._redraw()
+        if self.busy_since is not None or self.lines.rows:
+            self.next_frame()
+
+    def _end_stream(self) -> None:
+        if self._streaming:
+            self._add(self._styled(self._markdown.finish(self._width())))
+            self._streaming, self._tail = None, ""
+            self.blank_line()
+
+    def _styled(self, text: str) -> str:
+        if self._streaming is events.Thinking:
+            return "\n".join(
+                self.lines.paint("dim", line) for line in STYLE_CODE.sub("", text).split("\n")
+            )
+        return text if self.lines.colour else STYLE_CODE.sub("", text)
+
+    def _add(self, text: str) -> None:
+        if text:
+            self._final.append(text)
+            self._after_blank = text == "\n" or text.endswith("\n\n")
