@@ -129,6 +129,29 @@ async def test_markdown_saved_on_windows_is_read(convert, tmp_path, encoding):
     assert words(tmp_path / "a.docx") == "Café It costs 5 €."
 
 
+async def test_only_front_matter_is_metadata(convert, tmp_path):
+    (tmp_path / "a.md").write_text("---\ntitle: Plan\n---\nOne\n\n---\nNote: two\n\n---\n")
+    await convert("a.md", "docx")
+    assert "Note: two" in words(tmp_path / "a.docx")
+    assert b">Plan<" in zipfile.ZipFile(tmp_path / "a.docx").read("docProps/core.xml")
+
+
+@pytest.mark.parametrize("name", ["a.doc", "a.xls"])
+async def test_a_damaged_old_office_file_is_not_converted_as_text(convert, tmp_path, name):
+    (tmp_path / name).write_bytes(b"\xd0\xcf\x11\xe0" + b"noise " * 500)
+    with pytest.raises(ToolError, match="damaged"):
+        await convert(name, "pdf")
+
+
+async def test_latex_reads_its_includes_and_needs_no_packages(convert, tmp_path):
+    (tmp_path / "part.tex").write_text("Included words")
+    (tmp_path / "a.tex").write_text(
+        r"\documentclass{article}\usepackage{amsmath}\begin{document}\input{part}\end{document}"
+    )
+    assert "Warning" not in await convert("a.tex", "docx")
+    assert words(tmp_path / "a.docx") == "Included words"
+
+
 async def test_slides_are_made_from_markdown(convert, tmp_path):
     (tmp_path / "talk.md").write_text("# One\n\nfirst\n\n# Two\n\nsecond")
     await convert("talk.md", "odp")
@@ -260,6 +283,7 @@ async def test_a_bad_request_names_its_cause_and_writes_nothing(convert, tmp_pat
     (tmp_path / "a.md").write_text("![x](gone.png)")
     (tmp_path / "a.xyz").write_text("x")
     (tmp_path / "a.csv").write_text('a,b\n"1,2\n')
+    (tmp_path / "empty.md").touch()
     os.mkfifo(tmp_path / "pipe.md")
     before = sorted(os.listdir(tmp_path))
     for source, to, options, cause in [
@@ -267,6 +291,7 @@ async def test_a_bad_request_names_its_cause_and_writes_nothing(convert, tmp_pat
         ("a.md", "html", {}, "gone.png"),
         ("a.md", "xlsx", {}, "It converts to: pdf"),
         ("a.md", "../x", {}, "Cannot convert"),
+        ("empty.md", "pdf", {}, "is empty"),
         ("a.xyz", "pdf", {}, "Cannot read .xyz"),
         ("a.csv", "xlsx", {}, "line 2"),
         ("none.md", "pdf", {}, "does not exist"),

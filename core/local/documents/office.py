@@ -28,6 +28,10 @@ IMPORTS = {
 }
 
 
+# Left to choose, LibreOffice reads a damaged file of these kinds as plain text.
+COMPOUND_IMPORTS = {"doc": "MS Word 97", "xls": "MS Excel 97", "ppt": "MS PowerPoint 97"}
+
+
 class Profile:
     """A LibreOffice profile of our own. With the user's, an open window would swallow the job."""
 
@@ -54,7 +58,9 @@ async def convert(job: Job, path: Path, source: str, target: str, folder: Path) 
         raise ToolError("Its formulas would be left out. Run: sudo apt install libreoffice-math")
     profile = job.call.host.resource(Profile).path
     argv = [str(soffice), f"-env:UserInstallation={profile.as_uri()}", "--headless", "--norestore"]
-    argv += [f"--infilter={IMPORTS[source]}"] if source in IMPORTS else []
+    with path.open("rb") as file:
+        imports = COMPOUND_IMPORTS if file.read(4) == formats.COMPOUND else IMPORTS
+    argv += [f"--infilter={imports[source]}"] if source in imports else []
     argv += ["--convert-to", EXPORTS.get(target, target), "--outdir", str(folder), path.as_uri()]
     finished = await run_program(
         job.call,

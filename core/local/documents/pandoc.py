@@ -11,12 +11,14 @@ from core.local.process import require_program, run_program
 from core.toolspec import ToolError
 
 # Markdown as people write it: C:\Users is not TeX, --flag has no dash, and lists and headings
-# need no blank line above.
+# need no blank line above. Text between two rules is neither metadata nor a table.
 MARKDOWN = (
     "markdown-raw_tex-smart-citations-blank_before_header-blank_before_blockquote"
+    "-yaml_metadata_block-multiline_tables-simple_tables"
     "+lists_without_preceding_blankline+autolink_bare_uris"
 )
-READERS = {"md": MARKDOWN, "tex": "latex"}
+FRONT_MATTER = re.compile(rb"--- *\n([\w-]+:.*?\n)(?:---|\.\.\.) *(?:\n|$)", re.DOTALL)
+READERS = {"tex": "latex"}
 WRITERS = {"md": "gfm", "tex": "latex", "txt": "plain"}
 MOST_WARNINGS = 10
 
@@ -59,8 +61,23 @@ def program() -> str:
     return require_program(["pandoc"], "pandoc")
 
 
+def _markdown_options(copy: Path, scratch: Path) -> list[str]:
+    """Takes the front matter off `copy`, which is ours to change."""
+    text, options, reader = copy.read_bytes(), [], MARKDOWN
+    if front := FRONT_MATTER.match(text):
+        (metadata := scratch / "front.yaml").write_bytes(front[1])
+        copy.write_bytes(text[front.end() :])
+        options.append(f"--metadata-file={metadata}")
+    if b"<" in text:
+        (script := scratch / "html.lua").write_text(KEEP_HTML)
+        options.append(f"--lua-filter={script}")
+    if re.search(rb"<(table|svg)\b", text):  # Or each tag would reach the filter on its own.
+        reader += "-markdown_in_html_blocks-native_divs"
+    return [*options, f"--from={reader}"]
+
+
 async def convert(job: Job, path: Path, source: str, target: str, folder: Path) -> None:
-    log, reader = job.scratch / "log.json", READERS.get(source, source)
+    log = job.scratch / "log.json"
     # A colon in the folder's name would split --resource-path.
     (resources := job.scratch / "resources").unlink(missing_ok=True)
     resources.symlink_to(job.source.parent)
@@ -70,11 +87,9 @@ async def convert(job: Job, path: Path, source: str, target: str, folder: Path) 
         if unread := [what for mark, what in UNREAD.items() if mark in body]:
             job.notes.append(f"Left out: its {', '.join(unread)}. Converting to odt keeps them.")
     if source == "md":
-        (script := job.scratch / "html.lua").write_text(KEEP_HTML)
-        options.append(f"--lua-filter={script}")
-        # Otherwise each tag of a table or drawing comes to the filter on its own.
-        if re.search(rb"<(table|svg)\b", path.read_bytes()):
-            reader += "-markdown_in_html_blocks-native_divs"
+        options += await asyncio.to_thread(_markdown_options, path, job.scratch)
+    else:
+        options.append(f"--from={READERS.get(source, source)}")
     if target == "html":
         options += ["--self-contained", "--mathml", f"--metadata=pagetitle:{job.source.stem}"]
     elif target in ("md", "rst", "tex", "org"):
@@ -82,7 +97,7 @@ async def convert(job: Job, path: Path, source: str, target: str, folder: Path) 
         options.append(f"--extract-media={linkable}_media")
     if job.reference and job.reference.suffix.lower() == f".{target}":
         options.append(f"--reference-doc={job.reference}")
-    options += [f"--from={reader}", f"--resource-path={resources}", f"--log={log}"]
+    options += [f"--resource-path={resources}", f"--log={log}"]
     finished = await run_program(
         job.call,
         [program(), *options, f"--output={folder / job.source.stem}.{target}", path],
@@ -96,11 +111,13 @@ async def convert(job: Job, path: Path, source: str, target: str, folder: Path) 
     for entry in json.loads(log.read_bytes()):
         missing = entry["type"] in ("CouldNotFetchResource", "CouldNotLoadIncludeFile")
         name = entry.get("path") or entry.get("content", "")
-        if missing and not re.match(r"(?i)https?:", name):
+        if missing and not re.match(r"(?i)https?:|.*\.sty$", name):  # TeX packages hold no text.
             raise ToolError(
                 f"{job.source} refers to {name}, which is missing. Nothing was written."
             )
     warnings = [" ".join(text.split())[:300] for text in said.split("[WARNING]")[1:]]
     job.notes += [
-        f"Warning: {text}" for text in warnings if not re.search("Deprecated|<title>", text)
+        f"Warning: {text}"
+        for text in warnings
+        if not re.search(r"Deprecated|<title>|\.sty\b", text)
     ][:MOST_WARNINGS]

@@ -46,7 +46,9 @@ def prepare(path: Path, source: str, target: str, copy: Path, encoding: str | No
     except ToolError as error:  # The reader's advice is about SQL.
         raise ToolError(f"{path}: {str(error).partition(' Pass ')[0]}") from None
     if "\0" in text:
-        raise ToolError(f"{path} is not a text file.")
+        raise ToolError(f"{path} holds NUL bytes, so it is not a text file.")
+    if not text.strip():
+        raise ToolError(f"{path} is empty.")
     copy.write_bytes(re.sub(r"\r\n?", "\n", text).encode())
     return notes
 
@@ -94,6 +96,8 @@ def _prepare_table(table: Table, target: str, copy: Path) -> list[str]:
         for column, cell in enumerate(cells):
             if len(cell) > LONGEST_CELL:
                 raise ToolError(f"Row {number} has a cell of over {LONGEST_CELL:,} characters.")
+            if "\0" in cell:
+                raise ToolError(f"Row {number} holds a NUL byte, which no sheet can.")
             forms[column].add(form := _form(cell))
             if form not in ("text", "whole", "date"):
                 examples.setdefault(column, cell)
