@@ -48,7 +48,9 @@ class Repl:
         for number in (signal.SIGTERM, signal.SIGHUP):
             loop.add_signal_handler(number, self._exit, 128 + number)
         print(f"ResearchMesh-Router {VERSION} · tools run without approval · /help\n")
-        loading = asyncio.create_task(self._load())
+        first_frame = asyncio.Event()
+        app.after_render += lambda _: first_frame.set()
+        loading = asyncio.create_task(self._load(first_frame))
         try:
             code = await app.run_async(set_exception_handler=False)
         except (EOFError, OSError):
@@ -59,9 +61,7 @@ class Repl:
             await self._close()
         return code
 
-    async def _load(self) -> None:
-        first_frame = asyncio.Event()
-        self._prompt.app.after_render += lambda _: first_frame.set()
+    async def _load(self, first_frame: asyncio.Event) -> None:
         await first_frame.wait()
         usual = sys.getswitchinterval()
         sys.setswitchinterval(LOADING_SWITCH_INTERVAL)
@@ -125,7 +125,7 @@ class Repl:
         if at_once:
             self._aside.add(task := self._execute(session, screen, line))
             task.add_done_callback(self._aside.discard)
-            return None
+            return
         if not found and session.in_turn and not self._waiting:
             with contextlib.suppress(StoreError):
                 session.router.conversation.hold(line)

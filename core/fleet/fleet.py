@@ -43,11 +43,14 @@ class Fleet:
 
         def behind() -> list[Run]:
             runs = self.tasks.runs.values()
-            return [run for run in runs if not run.caught_up and run.worker and run.worker.link]
+            awaited = [
+                run for run in runs if run.adopted and run.task.durable and not run.heard_from
+            ]
+            return [run for run in awaited if run.worker and run.worker.link]
 
         if not await self.tasks.changed.until(lambda: not behind(), CATCH_UP_SECONDS):
             for run in behind():
-                run.caught_up = True
+                run.heard_from = True
 
     def current_task(self, worker: str) -> Task | None:
         runs = self.tasks.runs.values()

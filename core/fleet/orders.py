@@ -1,8 +1,9 @@
 """What can be asked of the fleet. Each order is both a tool for the model and a command."""
 
 import asyncio
+import contextlib
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
@@ -184,8 +185,26 @@ class Orders:
             chosen = self._permitted([t for t in self._tasks.find(asking.team) if not t.ended])
         if call.id:
             timeout = timeout or call.host.config_file.last_good.router.timeout_seconds
-        await self._tasks.wait(chosen, reports.ended_or_asking, self._shown_on(call), timeout)
-        return self._report(call, chosen, as_recap=not id)
+        return await self.wait(call, chosen, self._shown_on(call), timeout, as_recap=not id)
+
+    async def wait(
+        self,
+        call: Call,
+        tasks: list[Task],
+        progress: Callable[[list[Task]], None],
+        timeout: float | None = None,
+        as_recap: bool = False,
+    ) -> Result:
+        """Wait for tasks that are already in the background. A cancel ends only the wait."""
+        stranded: list[Task] = []
+        with contextlib.suppress(asyncio.CancelledError):
+            await self._tasks.roster.first_connections()
+            stranded = [task for task in tasks if self._tasks.stranded(task)]
+            tasks = [task for task in self._tasks.current(tasks) if task not in stranded]
+            await self._tasks.wait(tasks, reports.ended_or_asking, progress, timeout)
+        for task in stranded:
+            task.details["stranded"] = True
+        return self._report(call, [*tasks, *stranded], as_recap)
 
     def _targets(self, words: Sequence[str]) -> list[Worker]:
         return self._tasks.roster.targets(words, self.allowed)
@@ -233,7 +252,7 @@ class Orders:
             return await self._in_foreground(call, tasks, as_recap)
         # A moment's wait lets the answer say truthfully whether the workers took it.
         await self._tasks.wait(tasks, self._tasks.handed_over, timeout=HANDOVER_SECONDS)
-        return self._report(call, tasks, as_recap)
+        return self._report(call, tasks, as_recap and any(task.ended for task in tasks))
 
     async def _in_foreground(self, call: Call, tasks: list[Task], as_recap: bool = False) -> Result:
         try:
@@ -243,7 +262,7 @@ class Orders:
         self._tasks.to_background(tasks)
         return self._report(call, tasks, as_recap)
 
-    def _shown_on(self, call: Call) -> Any:
+    def _shown_on(self, call: Call) -> Callable[[list[Task]], None]:
         last = [""]
 
         def show(tasks: list[Task]) -> None:

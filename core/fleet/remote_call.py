@@ -1,36 +1,30 @@
 """Drives one call to a worker: queue, send, and follow it across lost connections."""
 
 import asyncio
-import contextlib
-from typing import Any
 
-from core import events, protocol
-from core.fleet.contents import read_result
+from core import protocol
+from core.fleet.following import Follower, complete
 from core.fleet.mail import Mail
 from core.fleet.tasks import Run, Tasks
-from core.store import archive, spending
-from core.store.ledger import State
 from core.tools import Place
 from core.toolspec import Json
 from mcp_client import Connection, LinkError, ServerError
 
 OUTAGE_IN_FOREGROUND = 15  # Seconds without a link after which the caller stops waiting.
-ANSWER_SECONDS = 10  # Task requests answer at once, so silence means that the link is gone.
-POLL_WITH_PUSH = 5
-FIRST_POLL = 0.05
+ACKNOWLEDGE_SECONDS = 30
+PAUSE_AFTER_ERROR = 5
 UNKNOWN_TASK = -32602
 
 
 class RemoteCall:
     def __init__(self, tasks: Tasks, mail: Mail, run: Run) -> None:
         assert run.worker
-        self._tasks, self._mail, self._run, self._task = tasks, mail, run, run.task
+        self._tasks, self._run, self._task = tasks, run, run.task
         self._worker = run.worker
         self._place = Place(run.worker.name, bool(run.task.background), run.changed.notify)
         self._deadline: asyncio.TimerHandle | None = None
         self._overdue = False
-        self._answered: set[str] = set()
-        self._serving: dict[str, asyncio.Task[None]] = {}
+        self._follower = Follower(tasks, mail, run)
 
     async def drive(self) -> None:
         task, queues = self._task, self._tasks.queues
@@ -44,9 +38,10 @@ class RemoteCall:
             while not task.ended:
                 await self._attend(await self._reconnected())
         finally:
-            for pending in (keeper, self._deadline, *self._serving.values()):
-                if pending:
-                    pending.cancel()
+            keeper.cancel()
+            self._follower.close()
+            if self._deadline:
+                self._deadline.cancel()
             queues.leave(self._place)
 
     async def _start(self) -> None:
@@ -85,7 +80,7 @@ class RemoteCall:
             try:
                 return await self._worker.connected()
             except LinkError:
-                if not (self._task.step == "mail" or not self._run.caught_up):
+                if not (self._task.step == "mail" or self._run.adopted):
                     raise
             # Mail, and work that was accepted before a restart, waits for a worker that is down.
             self._tasks.update(
@@ -125,7 +120,7 @@ class RemoteCall:
         call = link.call(task.tool, self._arguments(), meta, self._progressed)
         try:
             if task.store_id:
-                async with asyncio.timeout(3 * ANSWER_SECONDS):
+                async with asyncio.timeout(ACKNOWLEDGE_SECONDS):
                     result: Json | None = await call
             else:
                 result = await self._run.changed.unless(lambda: task.cancelling, call)
@@ -141,7 +136,7 @@ class RemoteCall:
         elif handle := (result.get("_meta") or {}).get(protocol.TASKS, {}).get("handle"):
             tasks.update(task, state="working", remote_id=handle)
         else:
-            self._completed(result)
+            complete(tasks, task, result)
         return None
 
     def _arguments(self) -> Json:
@@ -200,7 +195,9 @@ class RemoteCall:
                 task, "unknown", "the worker's records have been replaced since it was sent"
             )
         try:
-            await (self._follow(link) if task.remote_id else self._send(link))
+            await (
+                self._follower.follow(self._worker, link) if task.remote_id else self._send(link)
+            )
         except LinkError as error:
             self._link_lost(error)
         except ServerError as error:
@@ -209,130 +206,8 @@ class RemoteCall:
                     task, "unknown", f"{task.worker} no longer knows it: {error}"
                 )
             self._tasks.update(task, status=f"asking for its state failed: {error}")
-            await asyncio.sleep(POLL_WITH_PUSH)
+            await asyncio.sleep(PAUSE_AFTER_ERROR)
         return None
-
-    async def _follow(self, link: Connection) -> None:
-        task, run, worker = self._task, self._run, self._worker
-        pushed: list[Json] = []
-
-        def push(state: Json) -> None:
-            pushed.append(state)
-            run.changed.notify()
-
-        async def ask(method: str, **params: Any) -> Json:
-            return await link.request(method, {"taskId": task.remote_id, **params}, ANSWER_SECONDS)
-
-        worker.task_listeners[task.remote_id] = push
-        listening = asyncio.create_task(self._listen(link))
-        pause, cancel_sent = FIRST_POLL, False
-        try:
-            while not task.ended:
-                if task.cancelling and not cancel_sent:
-                    cancel_sent, pause = True, FIRST_POLL
-                    await ask("tasks/cancel")
-                if answers := task.answers:
-                    self._answered.update(answers)
-                    await ask("tasks/update", inputResponses=answers)
-                    self._tasks.update(
-                        task, answers={k: v for k, v in task.answers.items() if k not in answers}
-                    )
-                    pause = FIRST_POLL
-
-                def needed(cancel_sent: bool = cancel_sent) -> object:
-                    return (
-                        pushed or task.answers or task.cancelling > cancel_sent or link.lost.done()
-                    )
-
-                woken = await run.changed.until(needed, pause)
-                if pushed:
-                    pause = POLL_WITH_PUSH
-                    self._apply(pushed.pop(0))
-                elif not woken or link.lost.done():
-                    state = await ask("tasks/get", **self._events_after())
-                    slowest = min(max((state.get("pollIntervalMs") or 1000) / 1000, FIRST_POLL), 30)
-                    pause = min(
-                        pause * 2, slowest if listening.done() else max(slowest, POLL_WITH_PUSH)
-                    )
-                    self._apply(state)
-        finally:
-            listening.cancel()
-            worker.task_listeners.pop(task.remote_id, None)
-
-    async def _listen(self, link: Connection) -> None:
-        wanted = {"taskIds": [self._task.remote_id], **self._events_after()}
-        with contextlib.suppress(LinkError, ServerError):
-            await link.request("subscriptions/listen", {"notifications": wanted})
-
-    def _events_after(self) -> Json:
-        return {"eventsAfter": self._task.last_event} if self._task.store_id else {}
-
-    def _apply(self, state: Json) -> None:
-        task, tasks = self._task, self._tasks
-        mesh = (state.get("_meta") or {}).get(protocol.MESH) or {} if task.store_id else {}
-        self._record_events(mesh.get("events", []))
-        self._run.caught_up = True
-        tasks.changed.notify()
-        message = str(state.get("statusMessage") or "")
-        match state["status"]:
-            case "completed":
-                return self._completed(state["result"])
-            case "failed":
-                return tasks.finish(
-                    task, "failed", str(state.get("error", {}).get("message") or message)
-                )
-            case "cancelled":
-                return tasks.finish(
-                    task, "cancelled", message or "It may have done part of the work."
-                )
-        asked = (state.get("inputRequests") or {}).items()
-        questions = {
-            k: v.get("params", {}) for k, v in asked if k not in self._answered | set(task.answers)
-        }
-        if questions and questions.keys() != task.questions.keys():
-            tasks.ask(task, questions)
-        elif not questions:
-            tasks.update(task, state="working", questions={}, status=message[:500])
-        for key, request in mesh.get("requests", {}).items():
-            if key not in self._serving:
-                self._serving[key] = asyncio.create_task(self._serve(key, request))
-        return None
-
-    async def _serve(self, key: str, request: Json) -> None:
-        reply = await self._mail.handle(self._task, key, request)
-        self._tasks.update(self._task, answers=self._task.answers | {key: reply})
-
-    def _record_events(self, reported: list[Json]) -> None:
-        task, ledger = self._task, self._tasks.ledger
-        new = self._tasks.host.secrets.clean([e for e in reported if e["seq"] > task.last_event])
-        # After a gap, a poll fetches them all again from the right place.
-        if new and new[0]["seq"] == task.last_event + 1:
-            with ledger.db.transaction():
-                for event in new:
-                    ledger.note(task, task.worker, event["kind"], event["text"], event["at"])
-                    if "usage" in event:
-                        spending.record(
-                            ledger.db,
-                            task.conversation,
-                            events.Usage(**event["usage"]),
-                            task.worker,
-                        )
-                self._tasks.update(task, last_event=new[-1]["seq"])
-
-    def _completed(self, result: Json) -> None:
-        task = self._task
-        text, images, is_error = read_result(
-            result, archive.output_dir(self._tasks.ledger.db, task.conversation)
-        )
-        mesh = (result.get("_meta") or {}).get(protocol.MESH) or {}
-        state: State = (
-            "interrupted"
-            if mesh.get("outcome") == "interrupted"
-            else "failed"
-            if is_error
-            else "done"
-        )
-        self._tasks.finish(task, state, text, images=images, repository=mesh.get("repository"))
 
     async def _give_way_in_background(self) -> None:
         task, queues = self._task, self._tasks.queues

@@ -12,6 +12,7 @@ from core.toolspec import RESULT_LIMIT, Image, Outcome, Result, ToolError, summa
 
 SILENT_AFTER = 600
 SHORTEST_EXCERPT = 60
+TALLY_ROOM = 200
 GROUP_ORDER = (
     "asking",
     "failed",
@@ -118,6 +119,8 @@ def outcome_text(task: Task, *, for_model: bool = True) -> str:
             return f"Cancelled. {task.result}"
     if task.ended:
         return task.result + warning
+    if "stranded" in task.details:
+        return f"It went to {task.worker}, which is not in this config. Put it back, or cancel the task."
     if task.cancelling:
         return f"Told to stop, which {task.worker} has not confirmed; it may still be running."
     later = (
@@ -142,7 +145,7 @@ def result_of(tasks: Sequence[Task], *, for_model: bool = True, as_recap: bool =
     for path in task.details.get("images", ()):
         with contextlib.suppress(OSError):
             images.append(Image(Path(path).read_bytes()))
-    label = "" if task.ended or task.state == "asking" else f"Task {task.id}: "
+    label = "" if task.ended or task.state == "asking" else f"Task {task.id} on {task.worker}: "
     return Result(label + outcome_text(task, for_model=for_model), tuple(images), _outcome(task))
 
 
@@ -158,7 +161,7 @@ def recap(tasks: Sequence[Task], for_model: bool, limit: int = RESULT_LIMIT - 20
         "  " + (_shortened(text, limit + 10) or "(no output)").replace("\n", "\n  ")
         for _, text in groups
     ]
-    room = limit - sum(len(heading) + 4 for heading in headings)
+    room = limit - TALLY_ROOM - sum(len(heading) + 4 for heading in headings)
     allowance = _fair_share([len(body) for body in bodies], room)
     teams = {task.team for task in tasks}
     lines = [f"{f'Task {tasks[0].team}: ' if len(teams) == 1 else ''}{tally(tasks)}."]
@@ -190,11 +193,8 @@ def listing(tasks: Sequence[Task]) -> str:
 def _outcome(task: Task) -> Outcome:
     if task.ended:
         return OUTCOMES.get(task.state, "failed")
-    return (
-        "unknown"
-        if task.cancelling or ("left" in task.details and not task.durable)
-        else "background"
-    )
+    overdue = "left" in task.details and not task.durable
+    return "unknown" if task.cancelling or overdue or "stranded" in task.details else "background"
 
 
 def _names(tasks: list[Task]) -> str:

@@ -11,7 +11,9 @@ from core.fleet.tasks import Run, Tasks
 from core.store.ledger import Task
 from core.toolspec import Json
 
-VERDICT = re.compile(r"(?im)^\W*(?:verdict\W+)?(approved?|changes)(?: requested| needed)?\W*$")
+VERDICT = re.compile(
+    r"(?im)^[ *`#_]*(?:verdict\W+)?(approved?|changes)(?: requested| needed)?[ *`_.!]*$"
+)
 COMMIT = "Commit your work: the reviewers see the commit, not your files."
 BRIEF = """\
 Review a colleague's work. Judge it; do not change it.

@@ -21,6 +21,7 @@ from core.waiting import Signal
 
 CANCEL_SECONDS = 3  # After this, an unconfirmed cancel goes on in the background.
 OTHER_ROUTERS_POLL = 0.25
+AUDITED_RESULT = 20_000
 
 
 @dataclass(eq=False)
@@ -30,7 +31,8 @@ class Run:
     task: Task
     worker: Worker | None
     changed: Signal = field(default_factory=Signal)
-    caught_up: bool = True  # False from adoption until the worker's first word on it.
+    adopted: bool = False  # From an earlier run of the router.
+    heard_from: bool = False
     driver: asyncio.Task[None] = field(init=False)
 
 
@@ -50,6 +52,8 @@ class Tasks:
         self.on_end: Callable[[Task], None] = lambda task: None
         self.watched: Counter[str] = Counter()  # Teams whose news a caller is about to report.
         self._attended = attended
+        self._unsaved: dict[str, Callable[[], None]] = {}  # Endings that the disk would not take.
+        self._complaint = ""
         roster.in_use = lambda worker: any(run.worker is worker for run in self.runs.values())
         roster.on_change = self._worker_changed
 
@@ -79,28 +83,39 @@ class Tasks:
             self.ledger.update(task, **changes, updated=time.time())
             if "state" in changes:
                 self.ledger.note(task, task.worker, "state", task.state)
-        if run := self.runs.get(task.id):
-            run.changed.notify()
-        self.changed.notify()
+        self._notify(task)
 
     def finish(self, task: Task, state: State, result: str, **details: Any) -> None:
         # A review reports for its steps, and the user's own commands are not the model's business.
         private = task.in_review or (task.kind in ("shell", "copy") and not task.call_id)
-        with self._all_or_nothing(task):
-            self.update(
-                task,
-                state=state,
-                result=result,
-                details=task.details | details,
-                questions={},
-                ended=True,
-                model_told=private,
-                user_told=task.in_review or bool(self.watched[task.team]),
-            )
-            if task.result:
-                self.ledger.note(task, task.worker, "result", task.result[:20_000])
-            self.on_end(task)
-        self._announce(task)
+        ending = {
+            "state": state,
+            "result": self.host.secrets.clean(result),
+            "details": task.details | self.host.secrets.clean(details),
+            "questions": {},
+            "ended": True,
+            "model_told": private,
+            "user_told": task.in_review or bool(self.watched[task.team]),
+            "updated": time.time(),
+        }
+
+        def save() -> None:
+            with self.ledger.db.transaction():
+                self.ledger.update(task, **ending)
+                self.ledger.note(task, task.worker, "state", state)
+                if task.result:
+                    self.ledger.note(task, task.worker, "result", task.result[:AUDITED_RESULT])
+                self.on_end(task)
+            self._announce(task)
+
+        try:
+            save()
+        except StoreError as error:
+            # The result is still handed to whoever waits, and is saved once there is room.
+            vars(task).update(ending)
+            self._unsaved[task.id] = save
+            self._complain(error)
+        self._notify(task)
 
     def ask(self, task: Task, questions: dict[str, Any]) -> None:
         with self._all_or_nothing(task):
@@ -128,9 +143,9 @@ class Tasks:
         return self.current(self.ledger.find(id))
 
     def to_background(self, tasks: Sequence[Task]) -> None:
-        with self.ledger.db.transaction():
-            for task in tasks:
-                if not task.ended:
+        if moving := [task for task in tasks if not task.ended and not task.background]:
+            with self.ledger.db.transaction():
+                for task in moving:
                     self.update(task, background=True)
 
     async def cancel(self, tasks: Sequence[Task], actor: str) -> None:
@@ -140,7 +155,7 @@ class Tasks:
                     self.update(task, cancelling=True)
                     self.ledger.note(task, actor, "cancel", "requested")
         for task in tasks:
-            if not task.ended and task.id not in self.runs and not self._adopt(task):
+            if self.stranded(task):
                 self._abandon(task)
         await self.wait(
             list(tasks), lambda all_: all(t.ended for t in all_), timeout=CANCEL_SECONDS
@@ -189,6 +204,9 @@ class Tasks:
 
     def sweep(self) -> None:
         """Take over what no router is driving, and hear what other routers have asked for."""
+        for id, save in list(self._unsaved.items()):
+            save()
+            del self._unsaved[id]
         for task in self.ledger.open_tasks():
             if run := self.runs.get(task.id):
                 asked = ("cancelling", "answers", "questions", "state")
@@ -205,6 +223,20 @@ class Tasks:
         for driver in drivers:
             driver.cancel()
         await asyncio.gather(*drivers, return_exceptions=True)
+
+    def stranded(self, task: Task) -> bool:
+        """Whether it is open, but went to a worker that no running router has in its config."""
+        return not task.ended and task.id not in self.runs and not self._adopt(task)
+
+    def _notify(self, task: Task) -> None:
+        if run := self.runs.get(task.id):
+            run.changed.notify()
+        self.changed.notify()
+
+    def _complain(self, error: StoreError) -> None:
+        if str(error) != self._complaint:
+            self._complaint = str(error)
+            self.emit(events.Notice(self._complaint, "warning"))
 
     def _live(self, id: str) -> Task | None:
         return self.runs[id].task if id in self.runs else None
@@ -225,7 +257,7 @@ class Tasks:
             self.finish(task, "unknown", "the router stopped while it was running")
         elif worker:
             self.update(task, background=True)
-            self._start(Run(task, worker, caught_up=task.kind != "call"))
+            self._start(Run(task, worker, adopted=True))
             return True
         locks.release(f"task {task.id}")
         return task.ended
@@ -249,7 +281,7 @@ class Tasks:
                 await self.drivers[task.kind](run)
         except StoreError as error:
             # The ledger still has it open, so a later sweep takes it up again.
-            self.emit(events.Notice(f"Task {task.id}: {error}", "warning"))
+            self._complain(error)
             task.background = True
         except Exception as error:
             logging.getLogger(__name__).exception("task %s", task.id)

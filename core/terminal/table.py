@@ -27,6 +27,7 @@ def fit(text: str, width: int) -> str:
 
 def table_lines(table: Table, width: int) -> list[str]:
     rows = [[visible(cell).expandtabs(4) for cell in row] for row in (table.columns, *table.rows)]
+    rows = [[*(cell.replace("\n", " ") for cell in row[:-1]), row[-1]] for row in rows]
     widths = [max(cells(row[column]) for row in rows) for column in range(len(table.columns) - 1)]
     indent = sum(widths) + len(GAP) * len(widths)
     # On a narrow screen the last column moves below the others rather than becoming a sliver.

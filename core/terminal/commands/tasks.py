@@ -70,8 +70,8 @@ async def watch(session: "Session", argument: str) -> int:
                 session.emit(events.Notice(f"{time_} {actor} {kind}: {text}"))
 
     with live_row(session, "/watch", argument) as call:
-        await router.fleet.tasks.wait(chosen, reports.ended_or_asking, show_new)
-    return show_result(session, reports.result_of(chosen, for_model=False))
+        result = await router.orders().wait(call, chosen, show_new)
+    return show_result(session, result)
 
 
 @command("/wait [ID]")
