@@ -10,11 +10,10 @@ from core.claude import Claude, ModelError
 from core.config import ConfigError
 from core.conversation import Conversation
 from core.history.compaction import Compaction, nearly_full
-from core.history.view import text_block
-from core.model.dialect import Dialect, Prefix
-from core.model.keep_warm import keep_warm
-from core.model.reply import Reply
+from core.model.dialect import Prefix
+from core.model.reply import Reply, text_of
 from core.recovery import Recovery
+from core.step import Step
 from core.store.database import StoreError
 from core.tools import Batch, Toolset
 from core.toolspec import Call, Host, Json, Result
@@ -56,10 +55,13 @@ class Turn:
         self._situation = situation
         self._emit = emit
         self._think = think
-        self._config = host.config_file.last_good
+        config = host.config_file.last_good
+        self._settings = config.router
+        model = conversation.marks.model or config.model
+        self._dialect = claude.dialect(model, config.claude.builtin_tools)
+        self._system, self._toolset = "", Toolset(())
         self._answer = ""
-        self._cut_short = False
-        self._briefing = ("", Toolset(()))
+        self._answer_begun = ""  # Text that max_tokens cut, which the next reply continues.
 
     async def run(self, text: str) -> events.TurnEnded:
         """A cancel ends the turn, and is reported rather than raised."""
@@ -79,12 +81,9 @@ class Turn:
         compaction = Compaction(self._claude, self._dialect, self._conversation, self._emit)
         await compaction.run(await self._prefix(), self._situation.open_work, mid_turn=mid_turn)
 
-    @property
-    def _dialect(self) -> Dialect:
-        model = self._conversation.marks.model or self._config.model
-        return self._claude.dialect(model, self._config.claude.builtin_tools)
-
     def _begin(self, text: str) -> None:
+        if not text.strip():
+            raise ModelError("fatal", "The message is empty.")
         conversation, today = self._conversation, datetime.date.today().isoformat()
         conversation.close_step(self._situation.lost_call)
         # The system prompt keeps the first day's date, because changing it would lose the cache.
@@ -95,21 +94,17 @@ class Turn:
         conversation.take_held(into_history=True)
 
     async def _loop(self) -> events.TurnEnded:
-        conversation, settings = self._conversation, self._config.router
+        conversation, dialect, settings = self._conversation, self._dialect, self._settings
         recovery = Recovery(
             conversation, self._emit, self.compact if settings.auto_compact else None
         )
         for _ in range(settings.max_steps):
             prefix = await self._prefix()
-            if not conversation.awaits_server:
-                self._situation.deliver_news()
-                self._steer()
-                if settings.auto_compact and nearly_full(conversation, self._dialect):
-                    await self.compact()
-            dialect, messages = self._dialect, conversation.messages(prefix)
+            await self._catch_up()
+            messages = conversation.messages(prefix)
             body = dialect.body(prefix, messages, think=self._think, longest=recovery.longest)
             try:
-                reply = await self._step(dialect, body)
+                reply = await self._step(body)
             except ModelError as error:
                 await recovery.after_error(error, dialect, prefix, body)
                 continue
@@ -117,84 +112,42 @@ class Turn:
                 await recovery.after_bad_reply(reply)
                 continue
             recovery.succeeded()
-            if not reply.calls and reply.stop_reason != "pause_turn":
-                if not conversation.held:
-                    return events.TurnEnded("done", self._answer)
-                self._answer = ""
-                self._steer()
+            if reply.calls or reply.stop_reason == "pause_turn":
+                continue
+            if not conversation.held:
+                return events.TurnEnded("done", self._answer)
+            self._answer = ""
+            self._steer()
         return events.TurnEnded("failed", self._answer, prompts.out_of_steps(settings.max_steps))
 
     async def _prefix(self) -> Prefix:
-        # A server tool that is still running must stay declared.
-        if not (self._conversation.awaits_server and self._briefing[0]):
-            self._briefing = await self._situation.briefing()
-        system, toolset = self._briefing
-        return self._dialect.prefix(system, toolset.tools)
+        # A reply that the server has yet to finish must go on with the same tools.
+        if not (self._system and self._conversation.mid_reply):
+            self._system, self._toolset = await self._situation.briefing()
+        return self._dialect.prefix(self._system, self._toolset.tools)
+
+    async def _catch_up(self) -> None:
+        """Take in what has arrived since the last step, as soon as the API allows user text."""
+        if not self._conversation.awaits_server:
+            self._situation.deliver_news()
+            self._steer()
+            if self._settings.auto_compact and nearly_full(self._conversation, self._dialect):
+                await self.compact()
 
     def _steer(self) -> None:
         for text in self._conversation.take_held(into_history=True):
             self._emit(events.Steered(text))
 
-    async def _step(self, dialect: Dialect, body: Json) -> Reply:
-        conversation, sent_at = self._conversation, asyncio.get_running_loop().time()
+    async def _step(self, body: Json) -> Reply:
+        conversation = self._conversation
         template = Call(self._host, self._situation.cwd, conversation.output_dir)
-        batch = Batch(self._briefing[1], conversation, template, self._emit)
-        reply = Reply(self._emit, batch.start_early)
-        warming = asyncio.create_task(keep_warm(self._claude, dialect, body, sent_at, self._spent))
+        batch = Batch(self._toolset, conversation, template, self._emit)
+        step = Step(self._claude, self._dialect, conversation, batch, self._emit)
         try:
-            try:
-                await self._claude.stream(body, reply)
-            except ModelError:
-                self._keep(reply, batch, dialect)
-                await batch.wait()  # What has started is not run again, so it must finish.
-                raise
-            except asyncio.CancelledError:
-                self._keep(reply, batch, dialect, interrupted=True)
-                raise
-            self._keep(reply, batch, dialect)
-            if reply.finished:
-                batch.start_rest(reply.calls, reply.malformed)
-            if not reply.void:
-                await batch.wait()
-            return reply
+            await step.run(body)
+            return step.reply
         finally:
-            warming.cancel()
-            try:
-                await batch.cancel()
-            finally:
-                conversation.close_step(self._situation.lost_call)
-
-    def _keep(
-        self, reply: Reply, batch: Batch, dialect: Dialect, interrupted: bool = False
-    ) -> None:
-        """Record as much of the reply as can stand."""
-        kept = reply.blocks if reply.finished else reply.through_last_of(batch.started)
-        if reply.void:
-            kept = [block for block in kept if block.get("id") in batch.started]
-        elif not kept and (interrupted or (reply.stop_reason == "max_tokens" and not reply.calls)):
-            kept = [text_block(reply.text)]
-        with self._conversation.transaction():
-            if reply.stop_reason == "refusal":
-                self._conversation.withhold_latest_input()
-            self._conversation.add_reply(kept)
-            if usage := reply.usage(dialect.model_id):
-                self._conversation.record_usage(usage, is_context=reply.finished)
-        if kept and not reply.void:
-            # Text that was cut by max_tokens is continued by the next reply.
-            continued = self._answer if self._cut_short else ""
-            self._answer, self._cut_short = (
-                continued + reply.text,
-                not reply.finished and not reply.calls,
-            )
-        self._emit(events.ReplyEnded(discarded=bool(reply.text) and (reply.void or not kept)))
-        if sources := reply.sources():
-            self._emit(events.Sources(sources))
-        if reply.void and kept:
-            names = ", ".join(block["name"] for block in kept)
-            self._emit(events.Notice(f"Cancelling what the reply had started: {names}.", "warning"))
-        if usage:
-            self._emit(usage)
-
-    def _spent(self, usage: events.Usage) -> None:
-        self._conversation.record_usage(usage)
-        self._emit(usage)
+            if step.kept:
+                self._answer = self._answer_begun + text_of(step.kept)
+                self._answer_begun = self._answer if step.reply.cut_in_text else ""
+            conversation.close_step(self._situation.lost_call)

@@ -14,7 +14,7 @@ from core.model.dialect import Prefix
 from core.secrets import Secrets
 from core.store import archive, spending
 from core.store.archive import Entry, Kind
-from core.store.database import Database, short_id, to_json
+from core.store.database import Database, StoreError, short_id, to_json
 from core.toolspec import Json, Result
 
 # Below the API's 100 images and 32 MB a request. Passing either hides the older half at once,
@@ -23,8 +23,10 @@ MOST_IMAGES = 80
 MOST_IMAGE_BYTES = 12_000_000
 TOKENS_PER_IMAGE = 1600
 CHARACTERS_PER_TOKEN = 3.5
+# Left unmasked: a password that happens to spell a tool's name must not spoil the history.
+IDENTIFIERS = ("type", "id", "name", "toolset_name", "tool_use_id", "signature")
 
-NEVER_STARTED = Result("Not started: the turn ended before this call began.", outcome="never_sent")
+NEVER_STARTED = Result("Not started: this call was never run.", outcome="never_sent")
 UNKNOWN = Result(
     "Outcome unknown: the program stopped while this call was running. It may have taken effect "
     "wholly or in part, so check before repeating it.",
@@ -39,6 +41,10 @@ class OpenCall:
     result: Json | None = None
 
 
+def _call_ids(entry: Entry) -> list[str]:
+    return [block["id"] for block in entry.content if block["type"] == "tool_use"]
+
+
 class Conversation:
     def __init__(self, db: Database, secrets: Secrets, id: str | None = None) -> None:
         """Start a conversation, or go on with the saved one named `id`."""
@@ -48,10 +54,19 @@ class Conversation:
         self._secrets = secrets
         self._view: View | None = None
         archive.claim(db, self.id)
-        saved = db.query("SELECT created, marks FROM conversations WHERE id = ?", self.id)
+        try:
+            with archive.reading(db, self.id):
+                self._load()
+        except StoreError:
+            self.close()
+            raise
+
+    def _load(self) -> None:
+        saved = self.db.query("SELECT created, marks FROM conversations WHERE id = ?", self.id)
         self.created: float = saved[0]["created"] if saved else time.time()
         self.marks = Marks(**json.loads(saved[0]["marks"])) if saved else Marks()
-        self.entries = archive.transcript(db, self.id, self.marks.start)
+        self.entries = archive.transcript(self.db, self.id, self.marks.start)
+        self.call_ids = {id for entry in self.entries for id in _call_ids(entry)}
         self.held: list[str] = [row["text"] for row in self._rows("held_text")]
         self._calls: dict[str, OpenCall] = {}
         for row in self._rows("open_calls"):
@@ -75,6 +90,17 @@ class Conversation:
     def awaits_server(self) -> bool:
         """While a server tool is unanswered, the API takes no user text."""
         return bool(unanswered_server_calls(self.entries))
+
+    @property
+    def mid_reply(self) -> bool:
+        """The next request asks the server to go on with its reply."""
+        return self.awaits_server or (bool(self.entries) and self.entries[-1].kind == "reply")
+
+    def choose_model(self, model: str) -> None:
+        if self.entries:
+            self.hide(model=model)
+        else:  # Saving it now would put an empty conversation in the way of --continue.
+            self.marks = replace(self.marks, model=model)
 
     def save(self, title: str = "", **marks: Any) -> None:
         """Make sure that the conversation is in the store, with `marks` changed."""
@@ -129,24 +155,23 @@ class Conversation:
     def add_reply(self, blocks: list[Json]) -> None:
         kept = [block for block in blocks if block["type"] != "text" or block["text"].strip()]
         if kept:
-            self._append("reply", self._secrets.clean(kept))
+            self._append("reply", [self._masked(block) for block in kept])
 
     def add_summary(self, block: Json, note: str) -> None:
         """From here on, requests carry `block` in place of every earlier message."""
         with self.transaction():
             self.hide(start=self._next_position, tokens=0, withheld=[])
             self.entries = []
-            self._append("summary", [self._secrets.clean(block)])
+            self._append("summary", [self._masked(block)])
             self.add_note(note)
 
-    def record_usage(self, usage: events.Usage, *, is_context: bool = False) -> None:
-        size = usage.total_input + usage.output
+    def record_usage(self, usage: events.Usage, context_tokens: int = 0) -> None:
         with self.transaction():
-            self.save(tokens=size if is_context else self.marks.tokens)
+            self.save(tokens=context_tokens or self.marks.tokens)
             spending.record(self.db, self.id, usage)
 
     def start_call(self, block: Json) -> None:
-        block = self._secrets.clean(block)
+        block = self._masked(block)
         row = self.db.insert("open_calls", conversation=self.id, block=to_json(block))
         self._calls[block["id"]] = OpenCall(row, block)
 
@@ -229,8 +254,12 @@ class Conversation:
                 "messages", conversation=self.id, position=entry.position, kind=kind, content=stored
             )
         self.entries.append(entry)
+        self.call_ids.update(_call_ids(entry))
         if self._view:
             self._view.append(entry)
+
+    def _masked(self, block: Json) -> Json:
+        return {k: v if k in IDENTIFIERS else self._secrets.clean(v) for k, v in block.items()}
 
     def _result_block(self, call: Json, result: Result) -> Json:
         text = self._secrets.clean(result.text)

@@ -86,10 +86,11 @@ class Recovery:
 
     def _rejected(self, message: str, dialect: Dialect, prefix: Prefix, body: Json) -> None:
         about_history = message.startswith("messages")
+        about_image = re.search("image|screenshot", message) and not message.startswith("tools")
         stale = re.search("bound to a different|signature", message)
         if (stale or (about_history and "thinking" in message)) and self._first_try("thinking"):
             self._conversation.hide()
-        elif "image" in message and self._first_try("images"):
+        elif about_image and self._first_try("images"):
             self._conversation.hide_images()
             self._warn(f"The API turned down an image ({message}); going on without the images.")
         elif feature := dialect.learn(message, prefix, body):

@@ -152,17 +152,20 @@ class Batch:
         call.progress = lambda text: self._emit(events.CallProgress(id, text))
         self._conversation.start_call(block)
         label = tool.name.removeprefix(f"{tool.machine}__")
-        self._emit(events.CallStarted(id, tool.machine, label, summarize(arguments)))
+        about = call.host.secrets.clean(summarize(arguments))
+        self._emit(events.CallStarted(id, tool.machine, label, about))
         if malformed:
-            result = replace(NEVER_STARTED, text="Not run: the input was not a JSON object.")
+            result = replace(NEVER_STARTED, text="Not run: the input was not a valid JSON object.")
         elif tool.name == "computer" and self._computer_failed:
             result = replace(NEVER_STARTED, text=AFTER_COMPUTER_FAILURE)
         else:
             result = await run_tool(tool, call, arguments)
         self._computer_failed |= tool.name == "computer" and result.is_error
         result, pictures = await for_the_model(result, call)
-        self._emit(events.CallFinished(id, result.outcome, result.text))
-        self._conversation.finish_call(id, result, pictures, call.when_saved)
+        try:
+            self._conversation.finish_call(id, result, pictures, call.when_saved)
+        finally:
+            self._emit(events.CallFinished(id, result.outcome, result.text))
 
 
 async def run_tool(tool: Tool, call: Call, arguments: Json) -> Result:

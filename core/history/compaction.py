@@ -70,7 +70,8 @@ class Compaction:
 
     async def _by_summaries(self) -> str:
         """Read the transcript as text, in as many pieces as the window needs."""
-        rest = "".join(as_markdown(self._conversation.entries))
+        entries, withheld = self._conversation.entries, self._conversation.marks.withheld
+        rest = "".join(as_markdown(entry for entry in entries if entry.position not in withheld))
         summary, size = "", self._window * 2
         while rest:
             question = prompts.summary_request(summary, rest[:size])
@@ -116,4 +117,4 @@ class Compaction:
             conversation.id,
         )
         save = functools.partial(new_output, conversation.output_dir, ".txt")
-        return clip(text or "", save, max(self._window, SMALLEST_PIECE))
+        return clip(text or "", save, max(self._window // 2, SMALLEST_PIECE))

@@ -7,6 +7,8 @@ LONGEST_EDGE = 2000  # The API's limit once a request holds over 20 images.
 LARGEST_FILE = 2_000_000
 MOST_PIXELS = 120_000_000
 ACCEPTED = ("PNG", "JPEG", "GIF", "WEBP")
+# Not every format that Pillow knows: for EPS it would run Ghostscript on a worker's bytes.
+READABLE = (*ACCEPTED, "AVIF", "BMP", "ICO", "JPEG2000", "PPM", "TIFF")
 ORIENTATION_TAG = 0x0112
 
 
@@ -21,7 +23,7 @@ def fit(data: bytes) -> Picture:
     from PIL import Image, ImageOps
 
     try:
-        with Image.open(io.BytesIO(data)) as original:
+        with Image.open(io.BytesIO(data), formats=READABLE) as original:
             if original.width * original.height > MOST_PIXELS:
                 raise ValueError(f"{original.width}x{original.height} is too many pixels")
             original.load()
@@ -33,7 +35,9 @@ def fit(data: bytes) -> Picture:
             ):
                 return Picture(data, f"image/{original.format.lower()}")
             image = ImageOps.exif_transpose(original).convert("RGBA")
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+    except ValueError:
+        raise
+    except Exception as error:  # Each decoder fails on a damaged file in its own way.
         raise ValueError("it is not in a format that can be read") from error
     image.thumbnail((LONGEST_EDGE, LONGEST_EDGE))
     encoded = io.BytesIO()

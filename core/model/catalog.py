@@ -16,6 +16,7 @@ class Model:
     window: int | None = 1_000_000
     max_output: int = 128_000
     compaction: bool = True
+    priced_cache: bool = True
 
 
 _CLAUDE_4_7 = Model("optional", computer="computer_20251124")
@@ -30,7 +31,9 @@ _EXCEPTIONS = {
     "sonnet-4-5": _CLAUDE_4_5,
     "haiku-4-5": _CLAUDE_4_5,
 }
-_NOT_CLAUDE = Model("none", None, window=None, max_output=8192, compaction=False)
+_NOT_CLAUDE = Model(
+    "none", None, window=None, max_output=8192, compaction=False, priced_cache=False
+)
 
 
 def describe(model_id: str) -> Model:

@@ -17,13 +17,15 @@ async def keep_warm(
     claude: Claude,
     dialect: Dialect,
     body: Json,
-    sent_at: float,
     record: Callable[[events.Usage], None],
 ) -> None:
-    """Runs until cancelled. `sent_at` is when `body` was sent, on the event loop's clock."""
+    """Start it as `body` is sent, and cancel it before the next request."""
+    if "cache_control" not in body or not dialect.model.priced_cache:
+        return
     if body.get("thinking", {}).get("type") == "enabled":
         return  # A thinking budget must be below max_tokens, which a refresh sets to 0.
     loop = asyncio.get_running_loop()
+    sent_at = loop.time()
     for count in range(1, MOST_REFRESHES + 1):
         await asyncio.sleep(sent_at + count * INTERVAL - loop.time())
         if not dialect.allows("cache refresh"):

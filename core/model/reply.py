@@ -1,6 +1,8 @@
 """Assembles a reply from its stream, and reports it as it grows."""
 
+import itertools
 import json
+import math
 from collections.abc import Callable, Container
 
 from core import events
@@ -15,6 +17,15 @@ GROWING_FIELD = {
     "input_json_delta": "partial_json",
 }
 SOURCES_SHOWN = 10
+DEEPEST_INPUT = 100
+INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+
+
+def text_of(blocks: list[Json]) -> str:
+    """Citations split one passage into several blocks; other blocks separate passages."""
+    runs = itertools.groupby(blocks, lambda block: block["type"] == "text")
+    passages = ("".join(block["text"] for block in run) for is_text, run in runs if is_text)
+    return "\n\n".join(filter(None, passages))
 
 
 class Reply:
@@ -22,12 +33,16 @@ class Reply:
         self,
         emit: events.Emit = lambda event: None,
         on_whole_call: Callable[[Json], None] = lambda block: None,
+        used_ids: Container[str] = (),
     ) -> None:
+        self.interrupted = False
         self.blocks: list[Json] = []
         self.stop_reason: str | None = None
         self.stop_details: Json = {}
         self.malformed: set[str] = set()  # Calls whose input was not a JSON object.
         self._counts: Json = {}
+        self._prompt_tokens = 0
+        self._used_ids = used_ids
         self._pieces: list[str] = []
         self._emit = emit
         self._on_whole_call = on_whole_call
@@ -41,10 +56,22 @@ class Reply:
         """The stop reason says that nothing in the reply may be acted on."""
         return self.stop_reason in ("refusal", "schema_enforcement_failed")
 
-    def through_last_of(self, ids: Container[str]) -> list[Json]:
-        """The blocks up to and including the last call in `ids`."""
-        ends = [end for end, block in enumerate(self.blocks, 1) if block.get("id", "") in ids]
-        return self.blocks[: max(ends, default=0)]
+    @property
+    def cut_in_text(self) -> bool:
+        return self.stop_reason == "max_tokens" and not self.calls
+
+    def standing(self, started: Container[str]) -> list[Json]:
+        """The blocks that belong in history. A call that has `started` always does."""
+        if self.finished:
+            return self.blocks
+        begun = [at for at, block in enumerate(self.blocks) if block.get("id", "") in started]
+        if self.void:
+            return [self.blocks[at] for at in begun]
+        if begun:
+            return self.blocks[: begun[-1] + 1]
+        if self.text and (self.interrupted or self.cut_in_text):
+            return [{"type": "text", "text": self.text}]
+        return []
 
     @property
     def calls(self) -> list[Json]:
@@ -52,9 +79,21 @@ class Reply:
 
     @property
     def text(self) -> str:
-        """Citations split one passage into several blocks; other blocks separate passages."""
-        parts = [block["text"] if block["type"] == "text" else "\0" for block in self.blocks]
-        return "\n\n".join(filter(None, "".join(parts).split("\0")))
+        return text_of(self.blocks)
+
+    @property
+    def context_tokens(self) -> int:
+        """The size of the request and this reply together."""
+        output: int = self._counts.get("output_tokens", 0)
+        served = [block for block in self.blocks if "tool_use_id" in block]
+        if not served:
+            return self._input_tokens + output
+        # The closing count has the whole prompt again for each server tool that ran.
+        return self._prompt_tokens + output + len(json.dumps(served)) // 4
+
+    @property
+    def _input_tokens(self) -> int:
+        return sum(self._counts.get(name, 0) for name in INPUT_COUNTS)
 
     def usage(self, model: str) -> events.Usage | None:
         if not self._counts:
@@ -70,12 +109,16 @@ class Reply:
         match event["type"]:
             case "message_start":
                 self._count(event["message"].get("usage"))
+                self._prompt_tokens = self._input_tokens
             case "content_block_start":
                 self._start(event["content_block"])
             case "content_block_delta":
                 self._grow(self.blocks[-1], event["delta"])
             case "content_block_stop":
                 self.close_block()
+                if (block := self.blocks[-1])["type"] == "server_tool_use":
+                    about = summarize(block["input"])
+                    self._emit(events.CallStarted(block["id"], "anthropic", block["name"], about))
             case "message_delta":
                 self._count(event.get("usage"))
                 self.stop_reason = event["delta"].get("stop_reason")
@@ -93,7 +136,7 @@ class Reply:
             parsed = json.loads(grown)
         except (ValueError, RecursionError):
             parsed = None
-        if isinstance(parsed, dict):
+        if isinstance(parsed, dict) and _can_be_sent_back(parsed):
             block["input"] = parsed
         else:
             self.malformed.add(block["id"])
@@ -122,9 +165,6 @@ class Reply:
         match self.blocks[-1:]:
             case [{"type": "tool_use", "id": id} as call] if id not in self.malformed:
                 self._on_whole_call(call)
-            case [{"type": "server_tool_use"} as call]:
-                summary = summarize(call["input"])
-                self._emit(events.CallStarted(call["id"], "anthropic", call["name"], summary))
         if block["type"] == "tool_use":
             self._make_replayable(block)
         self.blocks.append(block)
@@ -137,7 +177,8 @@ class Reply:
 
     def _make_replayable(self, call: Json) -> None:
         """Compatible servers leave out or repeat ids, and models invent illegal names."""
-        if not call.get("id") or any(call["id"] == other["id"] for other in self.calls):
+        id = call.get("id")
+        if not id or id in self._used_ids or any(id == other["id"] for other in self.calls):
             call["id"] = f"toolu_{short_id(20)}"
         call["name"] = legal_name(call["name"])[:64] or "_"
         call.setdefault("input", {})
@@ -151,3 +192,11 @@ class Reply:
             block["citations"] = [*(block.get("citations") or ()), delta["citation"]]
         else:
             block |= {key: value for key, value in delta.items() if key != "type" and value}
+
+
+def _can_be_sent_back(value: object, depth: int = 0) -> bool:
+    """Python reads NaN and 1e999, which no later request could carry."""
+    if isinstance(value, dict | list):
+        items = value.values() if isinstance(value, dict) else value
+        return depth < DEEPEST_INPUT and all(_can_be_sent_back(item, depth + 1) for item in items)
+    return not isinstance(value, float) or math.isfinite(value)

@@ -1,7 +1,9 @@
 """Finds, reads and deletes saved conversations."""
 
+import contextlib
 import json
 import shutil
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -48,19 +50,28 @@ def resolve(db: Database, given: str) -> str:
     return str(rows[0][0])
 
 
+@contextlib.contextmanager
+def reading(db: Database, conversation: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, LookupError) as error:
+        raise StoreError(
+            f"Conversation {conversation} in {db.path} is damaged ({error}). "
+            "It was left as it is, and the others can still be used."
+        ) from None
+
+
 def transcript(db: Database, conversation: str, start: int = 0) -> list[Entry]:
     sql = "SELECT * FROM messages WHERE conversation = ? AND position >= ? ORDER BY position"
-    try:
+    with reading(db, conversation):
         rows = db.query(sql, conversation, start)
         return [Entry(row["position"], row["kind"], json.loads(row["content"])) for row in rows]
-    except ValueError as error:
-        raise StoreError(f"Conversation {conversation} in {db.path} is damaged: {error}.") from None
 
 
 def typed_text(db: Database) -> dict[str, str]:
     """What the user typed in each conversation, for searching."""
     sql = """SELECT conversation, group_concat(substr(json_extract(content, '$[0].text'), 1, 500))
-             FROM messages WHERE kind = 'said' GROUP BY conversation"""
+             FROM messages WHERE kind = 'said' AND json_valid(content) GROUP BY conversation"""
     return {row[0]: row[1] for row in db.query(sql)}
 
 
@@ -72,7 +83,6 @@ def claim(db: Database, conversation: str) -> None:
 def delete(db: Database, conversation: str) -> None:
     claim(db, conversation)
     try:
-        db.query("PRAGMA secure_delete = ON")
         db.query("DELETE FROM conversations WHERE id = ?", conversation)
         db.query("PRAGMA wal_checkpoint(TRUNCATE)")
         shutil.rmtree(output_dir(db, conversation), ignore_errors=True)

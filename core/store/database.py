@@ -11,6 +11,8 @@ from typing import Any
 from core.store.locks import Locks
 
 ID_ALPHABET = "abcdefghjkmnpqrstuvwxyz23456789"  # Nothing that reads as something else.
+# secure_delete: freed pages would otherwise keep the words of a deleted conversation.
+SETTINGS = ("journal_mode = WAL", "synchronous = NORMAL", "foreign_keys = ON", "secure_delete = ON")
 ADVICE = {
     sqlite3.SQLITE_FULL: "The disk is full. Free some space and try again",
     sqlite3.SQLITE_IOERR: "The disk may be full or failing. Check it and try again",
@@ -100,7 +102,7 @@ class Database:
                 f"{self.path} was written by a newer release (format {version}; this one reads "
                 f"up to {len(migrations)}). Upgrade the program; the file was not changed."
             )
-        for setting in ("journal_mode = WAL", "synchronous = NORMAL", "foreign_keys = ON"):
+        for setting in SETTINGS:
             self.query(f"PRAGMA {setting}")
         for number, script in enumerate(migrations[version:], version + 1):
             try:

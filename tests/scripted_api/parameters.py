@@ -72,8 +72,9 @@ def check_parameters(request, model, rejected_tool_types):
         require(beta in BETAS, f"Unexpected value(s) `{beta}` for the `anthropic-beta` header.")
     require_only(body, FIELDS, "")
     require(body["messages"], "messages: at least one message is required")
+    require(body["max_tokens"] or not body.get("stream"), "max_tokens: cannot be 0 when streaming")
     require(
-        1 <= body["max_tokens"] <= model.max_tokens,
+        0 <= body["max_tokens"] <= model.max_tokens,
         f"max_tokens: {body['max_tokens']} > {model.max_tokens}, which is the maximum allowed "
         f"number of output tokens for {body['model']}",
     )

@@ -34,7 +34,8 @@ class ScriptedApi:
 
     An item is a Reply, a str, an HttpError, or a function from the Request to one of those.
     A compaction request takes nothing from the script: `summarize(request)` answers it, with the
-    summary's text, a Reply or an HttpError.
+    summary's text, a Reply or an HttpError. Nor does `max_tokens: 0`, which only warms the cache:
+    `warm` is its answer.
     """
 
     def __init__(self, context_window=None, rejected_tool_types=(), strict=True):
@@ -44,6 +45,7 @@ class ScriptedApi:
         self.key = DUMMY_KEY
         self.respond = None
         self.summarize = lambda request: f"A summary of {len(request.messages)} messages."
+        self.warm = Reply(stop_reason="max_tokens")
         self.keep_requests = True
         self.requests = []
         self.rejections = []
@@ -80,6 +82,8 @@ class ScriptedApi:
         return history
 
     def _reply_to(self, request, history):
+        if request.body.get("max_tokens") == 0:
+            return self.warm
         compacting = request.body.get("compaction")
         with self._lock:
             if compacting:

@@ -22,7 +22,7 @@ def build_message(reply, request, history):
     blocks = [block for block in reply.blocks if not isinstance(block, Gate)]
     content = [block.build(request, history) for block in blocks]
     has_call = any(block["type"] == "tool_use" for block in content)
-    request.usage["output_tokens"] = count_tokens(json.dumps(content))
+    request.usage["output_tokens"] = count_tokens(json.dumps(content)) if content else 0
     if served := [block["name"] for block in content if block["type"] == "server_tool_use"]:
         request.usage["server_tool_use"] = {
             f"{name}_requests": served.count(name) for name in ("web_search", "web_fetch")

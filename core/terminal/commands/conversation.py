@@ -9,6 +9,7 @@ from core.claude import ModelError
 from core.config import closest
 from core.fleet.reports import duration
 from core.history.readable import as_markdown
+from core.model.reply import text_of
 from core.store import archive, spending
 from core.terminal.commands.base import command, live_row
 from core.toolspec import Call, ToolError, UsageError
@@ -28,13 +29,16 @@ async def think(session: "Session", argument: str) -> int:
 @command("/clear")
 async def clear(session: "Session", argument: str) -> None:
     """Start a new conversation (also /reset)"""
-    router = session.router
-    old = router.conversation
-    router.switch(None)
-    if old.marks.model:
-        router.conversation.marks = type(old.marks)(model=old.marks.model)
+    old = session.router.conversation
+    start_afresh(session)
     kept = f" The last one is saved: /resume {old.id}" if old.entries else ""
     session.emit(events.Output(f"New conversation.{kept}"))
+
+
+def start_afresh(session: "Session") -> None:
+    model = session.router.conversation.marks.model
+    session.router.switch(None)
+    session.router.conversation.choose_model(model)
 
 
 @command("/resume [ID]")
@@ -63,16 +67,14 @@ async def resume(session: "Session", argument: str) -> None:
 def show_resumed(session: "Session") -> None:
     """The last exchange, so that the user can see where they were."""
     conversation = session.router.conversation
-    session.emit(
-        events.Notice(f"Resumed {conversation.id}, after {conversation.marks.turn} turns.")
-    )
+    session.emit(events.Notice(f"Resumed {conversation.id} after turn {conversation.marks.turn}."))
     said = [entry for entry in conversation.entries if entry.kind == "said"][-1:]
     for entry in said:
         session.emit(events.Steered(entry.content[0]["text"][:1000]))
         replies = [
             e for e in conversation.entries if e.kind == "reply" and e.position > entry.position
         ]
-        if text := "".join(b.get("text", "") for reply in replies[-1:] for b in reply.content):
+        if text := text_of(replies[-1].content if replies else []):
             session.emit(events.Output(text[-4000:], markdown=True))
 
 
@@ -88,7 +90,7 @@ async def delete(session: "Session", argument: str) -> None:
             f"It has open tasks ({', '.join(t.id for t in running[:8])}). /wait or /cancel them first."
         )
     if id == router.conversation.id:
-        router.switch(None)
+        start_afresh(session)
     archive.delete(router.db, id)
     session.emit(events.Output(f"Deleted conversation {id}."))
 
@@ -117,7 +119,11 @@ async def write_new_file(session: "Session", given: str, default_name: str, text
         number += 1
         path = wanted.with_stem(f"{wanted.stem}-{number}")
     path.touch(0o600, exist_ok=False)
-    await asyncio.to_thread(path.write_text, text, "utf-8")
+    try:
+        await asyncio.to_thread(path.write_text, router.host.secrets.clean(text), "utf-8")
+    except OSError as error:
+        path.unlink()  # Half an export would pass for a whole one.
+        raise ToolError(f"Cannot write {path}: {error.strerror}.") from None
     return f"Wrote {path}" + (f" ({wanted.name} exists, and is untouched)" if number > 1 else "")
 
 
@@ -140,6 +146,7 @@ async def model(session: "Session", argument: str) -> None:
         if not argument:
             session.emit(events.Output(f"The model is {router.model}."))
             return session.emit(events.Notice(f"Could not list the others. {error}", "warning"))
+        session.emit(events.Notice(f"Could not check that name. {error}", "warning"))
         models = {}
     if not argument:
         rows = [[id, name, "in use" if id == router.model else ""] for id, name in models.items()]
@@ -152,7 +159,8 @@ async def model(session: "Session", argument: str) -> None:
         raise UsageError(
             f"This account has no model {argument}." + (f" Did you mean {match}?" if match else "")
         )
-    router.conversation.hide(model=chosen or argument)
+    if (chosen or argument) != router.model:
+        router.conversation.choose_model(chosen or argument)
     return session.emit(events.Output(f"The model is now {router.model}."))
 
 
