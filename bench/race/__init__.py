@@ -1,0 +1,1 @@
+"""This product, Claude Code and fast-agent on the same scripted work: `python -m bench.race`."""

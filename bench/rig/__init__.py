@@ -1,0 +1,1 @@
+"""What the end-to-end benchmarks share: a terminal, a scripted model, workers, a private network."""
