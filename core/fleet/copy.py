@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import time
 from collections.abc import Callable
 
@@ -78,13 +79,14 @@ async def drive_copy(tasks: Tasks, run: Run) -> None:
     task, progress = run.task, Progress()
 
     async def reach(location: Json) -> Place:
+        path = _unescaped(location["path"])
         if not location["worker"]:
-            return Place(wire.here, None, location["path"])
+            return Place(wire.here, None, path)
         worker = tasks.roster.named(location["worker"])
         await worker.connected()
         if not worker.mesh:
             raise UsageError(f"{worker.name} cannot copy files; only researchmesh-worker can")
-        return Place(WorkerEnd(worker, progress), worker.name, location["path"])
+        return Place(WorkerEnd(worker, progress), worker.name, path)
 
     async def show_progress() -> None:
         while True:
@@ -120,3 +122,8 @@ async def drive_copy(tasks: Tasks, run: Run) -> None:
         showing.cancel()
     if not task.ended:
         stop("cancelled", "The copy was stopped.")
+
+
+def _unescaped(path: str) -> str:
+    """The ledger holds a byte that is not UTF-8 as an escape, which is how models see it too."""
+    return re.sub(r"\\u(dc[89a-f][0-9a-f])", lambda escape: chr(int(escape[1], 16)), path)

@@ -1,6 +1,5 @@
 """The operations that gather a large file block by block, and then deliver it."""
 
-import errno
 import os
 import stat
 from typing import NamedTuple
@@ -33,7 +32,6 @@ class Partial(NamedTuple):
 
     root: Root
     held: Entry
-    inode: int
 
 
 def claim(root: Root, entry: Entry, token: Token) -> Partial:
@@ -60,7 +58,7 @@ def claim(root: Root, entry: Entry, token: Token) -> Partial:
         root = Root(root.folder, ".")
     elif above := entry.path.rpartition("/")[0]:
         hidden = f"{above}/{hidden}"
-    return Partial(root, Entry(hidden, "file", held), status.st_ino)
+    return Partial(root, Entry(hidden, "file", held))
 
 
 def write_block(partial: Partial, offset: Size, block: Block) -> None:
@@ -78,7 +76,8 @@ def write_block(partial: Partial, offset: Size, block: Block) -> None:
         raise FileProblem(TAKEN_OVER) from None
 
 
-def commit(root: Root, entry: Entry, partial: Partial, overwrite: bool) -> None:
+def commit(root: Root, entry: Entry, partial: Partial, overwrite: bool) -> bool:
+    """False if the partial file is gone, perhaps because this request has been here before."""
     with Tree(root) as tree, Tree(partial.root) as hidden:
         folder, name = tree.locate(entry.path)
         try:
@@ -87,11 +86,10 @@ def commit(root: Root, entry: Entry, partial: Partial, overwrite: bool) -> None:
                 stamp(file.fileno(), entry, entry.mode & 0o777)
                 os.fsync(file.fileno())
             give_name(private, token, folder, name, overwrite)
-        except (FileNotFoundError, FileExistsError) as error:
-            # The first answer to this request may have been lost.
-            if not exists(folder, name) or os.lstat(name, dir_fd=folder).st_ino != partial.inode:
-                raise error if error.errno == errno.EEXIST else FileProblem(TAKEN_OVER) from None
+        except FileNotFoundError:
+            return False
         discard_partial(folder, name)
+    return True
 
 
 def _take_over(private: int, token: bytes) -> None:

@@ -17,7 +17,7 @@ from core.transfer.entries import (
     shown,
 )
 from core.transfer.progress import Progress
-from core.transfer.sides import Side, batches, compare, in_lanes, paired, together
+from core.transfer.sides import Side, batches, in_lanes, matches, paired, together
 from core.transfer.wire import End
 
 NAMED = 10
@@ -159,11 +159,8 @@ async def _compare_contents(plan: Plan, rivals: dict[Entry, Entry]) -> None:
                 _decide(plan, entry, rivals[entry], one.checksum == other.checksum)
 
     async def large(entry: Entry) -> None:
-        same = True
         try:
-            async for _, same in compare(plan.source, entry, plan.destination, rivals[entry]):
-                if not same:
-                    break
+            same = await matches(plan.source, entry, plan.destination, rivals[entry])
         except FileProblem as problem:
             plan.problems[entry.path] = str(problem)
         else:

@@ -39,7 +39,8 @@ class Source(NamedTuple):
 
 def find_source(typed: str) -> Source:
     """A link that the user names is followed. Those inside a folder are not."""
-    path = Path(os.path.realpath(absolute(typed), strict=True))
+    absolute(typed).stat()  # So that an error names the whole path.
+    path = Path(os.path.realpath(absolute(typed)))
     root = Root(encode(str(path.parent)), encode(path.name or "."))
     top = entry_of("", bytes(path))
     if top.kind == "folder":

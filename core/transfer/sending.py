@@ -9,7 +9,7 @@ from core.transfer import partials, writing
 from core.transfer.entries import BLOCK, CHANGED, Block, Entry, FileProblem, shown
 from core.transfer.plan import Place, Plan, make_plan
 from core.transfer.progress import Progress, amount, counted
-from core.transfer.sides import LANES, Side, batches, compare, in_lanes, paired
+from core.transfer.sides import LANES, Side, batches, compare, in_lanes, matches, paired
 
 
 class Outcome(NamedTuple):
@@ -98,10 +98,12 @@ class _Sender:
         await in_lanes((at for at in range(0, entry.size, BLOCK) if at not in held), send)
         # Both ends read their file again, which covers the whole way from one disk to the other.
         whole = partial.held._replace(size=entry.size)
-        async for _, same in compare(source, entry, gathered, whole):
-            if not same:
-                raise FileProblem(f"{CHANGED}, here or there")
-        await self._run(partials.commit, self._root, entry, partial, self._plan.overwrite)
+        if not await matches(source, entry, gathered, whole):
+            raise FileProblem(f"{CHANGED}, here or there")
+        if not await self._run(partials.commit, self._root, entry, partial, self._plan.overwrite):
+            delivered = entry._replace(version="")
+            if not await matches(source, entry, self._plan.destination, delivered):
+                raise FileProblem(partials.TAKEN_OVER)
 
 
 def _report(plan: Plan, progress: Progress, worker: str | None, seconds: float) -> str:

@@ -81,3 +81,11 @@ async def compare(
             if one.problem:
                 raise FileProblem(one.problem)
             yield offset, one.checksum == another.checksum
+
+
+async def matches(source: Side, ours: Entry, other: Side, theirs: Entry) -> bool:
+    """For two files of one size."""
+    async for _, same in compare(source, ours, other, theirs):
+        if not same:
+            return False
+    return True
