@@ -52,7 +52,8 @@ class Compaction:
         self._emit(events.Notice(f"Compacted about {before:,} tokens to {after:,}."))
 
     async def _by_the_api(self, prefix: Prefix) -> Json | None:
-        if not prefix.compaction or self._conversation.awaits_server:
+        fits = self._conversation.marks.tokens <= self._window
+        if not (prefix.compaction and fits) or self._conversation.awaits_server:
             return None
         messages = self._conversation.messages(prefix)
         body = self._dialect.body(prefix, messages, think=False, longest=False)
