@@ -11,7 +11,8 @@ import psutil
 
 def row(measure, value, unit, beside=""):
     """One Markdown table row. `beside` is the floor, the bare library or the target."""
-    print(f"| {measure} | {value:,.{0 if value >= 100 else 2}f} {unit} | {beside} |", flush=True)
+    places = 0 if value >= 100 or isinstance(value, int) else 2
+    print(f"| {measure} | {f'{value:,.{places}f} {unit}'.strip()} | {beside} |", flush=True)
 
 
 def heading(title):

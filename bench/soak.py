@@ -97,6 +97,8 @@ class Soak:
         self.machines = [Machine(number, folder) for number in range(WORKERS)]
 
     def model(self, request):
+        if not request.tool_names:
+            return Reply("A summary.")
         self.counts["steps"] += 1
         if request.results and self.random.random() < 0.1:
             return Reply("done")

@@ -1,7 +1,6 @@
 """Waiting until a condition holds."""
 
 import asyncio
-import contextlib
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
@@ -13,20 +12,34 @@ class Signal:
 
     def __init__(self) -> None:
         self.on_notify: Callable[[], None] = lambda: None
-        self._changed = asyncio.Event()
+        self._waiting: set[asyncio.Event] = set()
 
     def notify(self) -> None:
         self.on_notify()
-        self._changed.set()
-        self._changed = asyncio.Event()
+        for changed in self._waiting:
+            changed.set()
 
     async def until(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
         """Whether the condition came true in time."""
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(timeout):
-                while not condition():
-                    await self._changed.wait()
-        return bool(condition())
+        # Not asyncio.timeout: before Python 3.11.3 it misfires in a task that was once cancelled,
+        # and this is how such a task waits for its workers to stop.
+        changed, expired = asyncio.Event(), asyncio.Event()
+
+        def expire() -> None:
+            expired.set()
+            changed.set()
+
+        timer = None if timeout is None else asyncio.get_running_loop().call_later(timeout, expire)
+        self._waiting.add(changed)
+        try:
+            while not (holds := bool(condition())) and not expired.is_set():
+                changed.clear()
+                await changed.wait()
+        finally:
+            self._waiting.remove(changed)
+            if timer:
+                timer.cancel()
+        return holds
 
     async def unless(
         self, condition: Callable[[], object], work: Coroutine[Any, Any, T]

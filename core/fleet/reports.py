@@ -79,6 +79,8 @@ def duration(seconds: float) -> str:
     for size, unit in ((86_400, "d"), (3600, "h"), (60, "min")):
         if seconds >= 2 * size:
             return f"{seconds / size:.0f} {unit}"
+    if seconds < 0.1:
+        return f"{seconds * 1000:.0f} ms"
     return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
 
 
@@ -200,7 +202,8 @@ def _outcome(task: Task) -> Outcome:
 def _names(tasks: list[Task]) -> str:
     if len(tasks) <= 4:
         return ", ".join(f"{task.worker} ({task.id})" for task in tasks)
-    return f"{len(tasks)} workers: {', '.join(task.worker for task in tasks)}"
+    others = ", ".join(task.worker for task in tasks[1:])
+    return f"{len(tasks)} workers: {tasks[0].worker} ({tasks[0].id}), {others}"
 
 
 def _fair_share(sizes: list[int], room: int) -> int:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -182,13 +183,15 @@ class Tasks:
             progress(tasks)
             return settled(tasks)
 
-        with self._watching(tasks), contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(timeout):
-                while not await self.changed.until(look, OTHER_ROUTERS_POLL):
-                    for task in tasks:
-                        if not task.ended and task is not self._live(task.id):
-                            for fresh in self.ledger.select("id = ?", task.id):
-                                vars(task).update(vars(fresh))
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        with self._watching(tasks):
+            while (left := deadline - time.monotonic()) > 0:
+                if await self.changed.until(look, min(left, OTHER_ROUTERS_POLL)):
+                    return
+                for task in tasks:
+                    if not task.ended and task is not self._live(task.id):
+                        for fresh in self.ledger.select("id = ?", task.id):
+                            vars(task).update(vars(fresh))
 
     def handed_over(self, tasks: Sequence[Task]) -> bool:
         """Whether each call has reached its worker, or is known to be waiting here."""

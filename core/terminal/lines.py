@@ -1,6 +1,7 @@
 """Events as lines of text, with or without colour. Every outside string passes `visible`."""
 
 import os
+import textwrap
 import time
 from dataclasses import dataclass, field
 
@@ -35,7 +36,9 @@ class Row:
 
 
 class Lines:
-    def __init__(self, colour: bool) -> None:
+    def __init__(self, colour: bool, fold: bool = False) -> None:
+        """`fold` breaks long notices between words, which suits a person but not `grep`."""
+        self._fold = fold
         self.colour = colour
         self.rows: dict[str, Row] = {}
         self._show_usage = os.environ.get("CLAUDE_SHOW_USAGE") == "1"
@@ -62,16 +65,16 @@ class Lines:
                 )
                 return [heading + hint, *self._preview(text, ANNOUNCED_LINES, width, "")]
             case events.Notice(text, level):
-                return self._notice(text, level)
+                return self._notice(text, level, width)
             case events.TurnEnded(status, _, reason):
                 self.rows = {id: row for id, row in self.rows.items() if id.startswith(COMMAND_ROW)}
                 return (
-                    self._notice(reason, "error" if status == "failed" else "info")
+                    self._notice(reason, "error" if status == "failed" else "info", width)
                     if reason
                     else []
                 )
             case events.ReplyEnded(discarded=True):
-                return self._notice("(That reply was discarded.)", "info")
+                return self._notice("(That reply was discarded.)", "info", width)
             case events.Steered(text):
                 return self.said(text)
             case events.Sources(titles):
@@ -82,7 +85,7 @@ class Lines:
                 return [self.paint("dim", line) for line in ("Sources:", *pages)]
             case events.Usage() if self._show_usage:
                 counts = f"in {event.input:,}, cache read {event.cache_read:,}, cache write {event.cache_write:,}"
-                return self._notice(f"tokens: {counts}, out {event.output:,}", "info")
+                return self._notice(f"tokens: {counts}, out {event.output:,}", "info", width)
             case events.Output(text):
                 return visible(text).split("\n")
             case events.Table():
@@ -113,9 +116,19 @@ class Lines:
         mark, style = MARKS.get(outcome, ("✗", "red"))
         return self.paint(style, mark)
 
-    def _notice(self, text: str, level: str) -> list[str]:
+    def _notice(self, text: str, level: str, width: int) -> list[str]:
         mark, style = NOTICES[level]
-        return [self.paint(style, line) for line in f"{mark}{visible(text)}".split("\n")]
+        lines = self._folded(f"{mark}{visible(text)}", width, " " * len(mark))
+        return [self.paint(style, line) for line in lines]
+
+    def _folded(self, text: str, width: int, indent: str) -> list[str]:
+        if not self._fold:
+            return text.split("\n")
+        # Paths and URLs stay whole, so that they can be copied.
+        wrapper = textwrap.TextWrapper(
+            width - 1, "", indent, break_long_words=False, break_on_hyphens=False
+        )
+        return [part for line in text.split("\n") for part in wrapper.wrap(line) or [""]]
 
     def _preview(self, text: str, most: int, width: int, style: str) -> list[str]:
         """The first lines and the last, which is where an exit code or a conclusion stands."""
@@ -123,5 +136,6 @@ class Lines:
         if len(lines) > most:
             lines = [*lines[: most - 2], f"… {len(lines) - most + 1:,} more lines", lines[-1]]
         if not style:
-            return [f"  {visible(line[:500])}{'…' * (len(line) > 500)}" for line in lines]
+            shown = (f"  {visible(line[:500])}{'…' * (len(line) > 500)}" for line in lines)
+            return self._folded("\n".join(shown), width, "  ")
         return [self.paint(style, "  " + fit(one_line(line, width), width - 3)) for line in lines]

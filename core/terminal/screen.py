@@ -21,7 +21,7 @@ class Screen:
     """Events are only noted as they come, and laid out once a frame, so they never slow a turn."""
 
     def __init__(self, colour: bool, width: Callable[[], int], redraw: Callable[[], None]) -> None:
-        self.lines = Lines(colour)
+        self.lines = Lines(colour, fold=True)
         self.busy_since: float | None = None
         self.spending_changed = True
         self._width = width
@@ -51,7 +51,7 @@ class Screen:
             self.blank_line()
             self._add(self._styled(render_markdown(event.text, self._width())))
         elif lines := self.lines.of(event, self._width()):
-            if isinstance(event, events.Steered):
+            if isinstance(event, events.Steered | events.TaskAnnounced):
                 self.blank_line()
             self.print(lines)
         return self.next_frame()
