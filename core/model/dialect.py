@@ -1,9 +1,11 @@
 """Words a request so that one model accepts it, and learns from what the API turns down."""
 
 import hashlib
+import itertools
 import json
 import re
 from dataclasses import dataclass
+from typing import Any
 
 from core.config import display_size
 from core.model.catalog import COMPUTER_TOOLSET, describe
@@ -38,6 +40,8 @@ OPTIONAL_FIELDS = {
     "thinking": "thinking",
     "cache_control": "cache_control",
 }
+
+UNCOMPILABLE = ("pattern", "maxLength", "maxItems")
 
 
 @dataclass(frozen=True)
@@ -79,7 +83,7 @@ class Dialect:
             "tools": prefix.definitions,
             # The mark here lets a new or compacted conversation reuse the tools and system prompt.
             "system": [{"type": "text", "text": prefix.system, **self._cache_mark()}],
-            "messages": messages,
+            "messages": messages if self._builtin_tools else _plainly(messages),
         }
         if self.model.thinking == "always" or (think and self.model.thinking == "optional"):
             # Notes between tool calls arrive as thinking, and are empty unless asked for.
@@ -130,7 +134,7 @@ class Dialect:
         definition = {
             "name": tool.name,
             "description": tool.description,
-            "input_schema": tool.schema,
+            "input_schema": tool.schema if self._builtin_tools else _for_a_grammar(tool.schema),
         }
         return definition | ({"defer_loading": True} if tool.deferred and searchable else {})
 
@@ -138,7 +142,8 @@ class Dialect:
 def betas(body: Json) -> list[str]:
     """The beta headers that `body` needs."""
     needed = [BETAS[tool["type"]] for tool in body.get("tools", ()) if tool.get("type") in BETAS]
-    if "compaction" in body or body["messages"][0]["content"][0]["type"] == "compaction":
+    # Only a signed summary makes a conversation open with the assistant.
+    if "compaction" in body or body["messages"][0]["role"] == "assistant":
         needed.append(COMPACTION_BETA)
     return needed
 
@@ -150,6 +155,30 @@ def _builtin_definition(name: str, kind: str) -> Json:
     if name == "computer":
         definition["display_width_px"], definition["display_height_px"] = display_size()
     return definition
+
+
+def _plainly(messages: list[Json]) -> list[Json]:
+    """Local models' chat templates expect roles to alternate, and text to be a string."""
+    merged = []
+    for role, run in itertools.groupby(messages, lambda message: message["role"]):
+        blocks = [block for message in run for block in message["content"]]
+        only_text = all(block["type"] == "text" for block in blocks)
+        content = "\n\n".join(block["text"] for block in blocks) if only_text else blocks
+        merged.append({"role": role, "content": content})
+    return merged
+
+
+def _for_a_grammar(schema: Any) -> Any:
+    """Local servers compile schemas, and fail on most patterns and on large bounds.
+
+    The tool still checks its input.
+    """
+    if isinstance(schema, list):
+        return [_for_a_grammar(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    kept = ((k, v) for k, v in schema.items() if k not in UNCOMPILABLE or isinstance(v, dict))
+    return {key: _for_a_grammar(value) for key, value in kept}
 
 
 def _culprits(error: str, prefix: Prefix, body: Json) -> list[str]:

@@ -17,6 +17,7 @@ from core.store.schema import ROUTER_MIGRATIONS
 from core.tools import Toolset
 from core.toolspec import LOCAL, Host, Image, Result, Tool
 from tests.scripted_api import call
+from tests.scripted_api.request import blocks_of
 from tests.support.programs import write_config
 
 
@@ -41,7 +42,12 @@ def bash(command):
 
 
 def blocks(request, kind):
-    return [b for message in request.messages for b in message["content"] if b["type"] == kind]
+    return [
+        b
+        for message in request.messages
+        for b in blocks_of(message["content"])
+        if b["type"] == kind
+    ]
 
 
 def images(request):

@@ -5,6 +5,8 @@ import itertools
 import pytest
 
 from core import events
+from core.model.dialect import Dialect
+from core.toolspec import Tool
 from tests.loop.rig import bash, blocks, here, images, repeats_prefix
 from tests.scripted_api import (
     MODELS,
@@ -143,16 +145,27 @@ async def test_a_local_model_gets_explicit_schemas_and_no_server_tools(api, star
     api.strict = False
     router = start(claude={"model": "smol", "builtin_tools": False})
     same_id = Reply(call("bash", {"command": "echo hi"}, id="call_0"))
-    api.script(same_id, same_id, "Done.")
+    api.script(Reply(), same_id, same_id, "Done.")
+    await router.output("ready?")
     assert await router.output("/think go") == "Done."
     request = api.requests[-1]
     assert len(request.tools) == 20
     assert all(set(tool) == {"name", "description", "input_schema"} for tool in request.tools)
     assert all(tool["description"] and tool["input_schema"]["properties"] for tool in request.tools)
     assert not request.betas
+    assert request.messages[0] == {"role": "user", "content": "ready?\n\ngo"}
     assert not {"thinking", "output_config"} & set(request.body)
     assert len({block["id"] for block in blocks(request, "tool_use")}) == 2
     assert "hi" in request.result_texts[0]
+
+
+def test_a_local_server_is_sent_no_schema_that_it_cannot_compile():
+    word = {"type": "string", "pattern": r"\S", "maxLength": 1_000_000}
+    grep = Tool("grep", "", {"properties": {"pattern": {"anyOf": [word]}}}, run=print)
+    (local,) = Dialect("smol", builtin_tools=False).prefix("", (grep,)).definitions
+    (claude,) = Dialect("claude-opus-5", builtin_tools=True).prefix("", (grep,)).definitions
+    assert local["input_schema"] == {"properties": {"pattern": {"anyOf": [{"type": "string"}]}}}
+    assert claude["input_schema"] == grep.schema
 
 
 async def test_with_no_key_commands_work_and_a_turn_says_what_to_export(api, start, monkeypatch):
