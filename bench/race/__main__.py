@@ -67,7 +67,7 @@ def medians(trial, repeats, width=1):
 def race(stage, contestants, heats, repeats):
     """Prints the rows, and returns whether every trial worked."""
 
-    @cache
+    @cache  # Rows that share a trial share its figures.
     def run(trial, subject, repeats, width=1):
         return medians(partial(trial, subject), repeats, width)
 

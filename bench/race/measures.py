@@ -48,8 +48,8 @@ def _fan_out(label, durations):
     return [
         Heat(trial, [Row(label, "s", times(1.02, "floor"), floor=floor)]),
         Heat(
-            {"claude-code": partial(trial, kind="read-only")},
-            [Row("The same, tools marked `readOnlyHint`", "s", floor=floor)],
+            {"router": trial, "claude-code": partial(trial, kind="read-only"), "fast-agent": trial},
+            [Row("The same, with `readOnlyHint` for Claude Code", "s", floor=floor)],
         ),
     ]
 
