@@ -1,7 +1,6 @@
 """Namespacing and fan-out: one list of tools for many machines, which run at the same time."""
 
 import asyncio
-import contextlib
 import hashlib
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -15,6 +14,7 @@ from core.store.database import StoreError
 from core.toolspec import LOCAL, Call, Json, Result, Tool, ToolError, summarize
 
 LONGEST_NAME = 64
+COPY = "fleet_copy"  # It uses this machine's files, so it keeps its place among local calls.
 AFTER_COMPUTER_FAILURE = "Not executed: an earlier computer action in this turn failed."
 
 
@@ -107,12 +107,13 @@ class Batch:
         self._conversation = conversation
         self._template = template
         self._emit = emit
-        self._local_queue = asyncio.Lock()
+        self._last_local: list[asyncio.Task[None]] = []
+        self._copies: list[asyncio.Task[None]] = []
         self._computer_failed = False
 
     def start_early(self, block: Json) -> None:
         """Local calls cannot be called back, so only workers' start before the stop reason."""
-        if self._tool(block).machine != LOCAL:
+        if (tool := self._tool(block)).machine != LOCAL and tool.name != COPY:
             self._start(block, malformed=False)
 
     def start_rest(self, blocks: Sequence[Json], malformed: set[str]) -> None:
@@ -137,14 +138,21 @@ class Batch:
         return self._toolset.find(block.get("toolset_name") or block["name"])
 
     def _start(self, block: Json, malformed: bool) -> None:
-        self.started[block["id"]] = asyncio.create_task(self._queue(block, malformed))
-
-    async def _queue(self, block: Json, malformed: bool) -> None:
         tool = self._tool(block)
-        async with self._local_queue if tool.machine == LOCAL else contextlib.nullcontext():
-            await self._run(tool, block, malformed)
+        is_local, is_copy = tool.machine == LOCAL, tool.name == COPY
+        ahead = self._last_local + self._copies if is_local else self._last_local if is_copy else []
+        task = asyncio.create_task(self._run(tool, block, malformed, ahead))
+        self.started[block["id"]] = task
+        if is_local:
+            self._last_local, self._copies = [task], []
+        elif is_copy:
+            self._copies.append(task)
 
-    async def _run(self, tool: Tool, block: Json, malformed: bool) -> None:
+    async def _run(
+        self, tool: Tool, block: Json, malformed: bool, ahead: list[asyncio.Task[None]]
+    ) -> None:
+        for task in ahead:
+            await asyncio.shield(task)  # If that one could not be saved, this one never starts.
         id, arguments = block["id"], block["input"]
         if block.get("toolset_name"):
             arguments = {"action": block["name"], **arguments}

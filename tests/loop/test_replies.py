@@ -3,13 +3,14 @@
 import io
 import os
 import threading
+from dataclasses import replace
 
 import pytest
 from PIL import Image as Pillow
 
 from core import events, prompts
 from core.model.reply import Reply as Assembled
-from core.toolspec import Image, Result, Tool
+from core.toolspec import FLEET, Image, Result, Tool
 from tests.loop.rig import bash, blocks, here, images, there, words
 from tests.scripted_api import (
     HttpError,
@@ -195,6 +196,18 @@ async def test_calls_that_cannot_run_get_errors_that_the_api_accepts(api, rig):
     assert rig.ran == ["c"]
     assert all(result["is_error"] for result in api.requests[1].results)
     assert "Did you mean work?" in api.requests[1].result_texts[0]
+
+
+async def test_a_copy_keeps_its_place_among_local_calls_and_overlaps_other_copies(api, rig):
+    rig.tools.append(replace(rig.tools[0], name="fleet_copy", machine=FLEET))
+    copies = [call("fleet_copy", {"label": label, "hang": True}) for label in ("up", "down")]
+    api.script(Reply(here("write"), *copies, here("read"), there("far")), "Done.")
+    turn = rig.begin()
+    await until(lambda: len(rig.ran) >= 4)
+    assert [label for label in rig.ran if label != "far"] == ["write", "up", "down"]
+    rig.release.set()
+    assert (await turn).answer == "Done."
+    assert rig.ran[-1] == "read"
 
 
 async def test_computer_actions_after_a_failed_one_are_not_executed(api, rig):
