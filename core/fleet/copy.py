@@ -83,6 +83,8 @@ async def drive_copy(tasks: Tasks, run: Run) -> None:
         if not location["worker"]:
             return Place(wire.here, None, path)
         worker = tasks.roster.named(location["worker"])
+        if worker is not run.worker:
+            run.source = worker
         await worker.connected()
         if not worker.mesh:
             raise UsageError(f"{worker.name} cannot copy files; only researchmesh-worker can")

@@ -31,6 +31,7 @@ class Run:
 
     task: Task
     worker: Worker | None
+    source: Worker | None = None  # The other end of a copy.
     changed: Signal = field(default_factory=Signal)
     adopted: bool = False  # From an earlier run of the router.
     heard_from: bool = False
@@ -55,7 +56,9 @@ class Tasks:
         self._attended = attended
         self._unsaved: dict[str, Callable[[], None]] = {}  # Endings that the disk would not take.
         self._complaint = ""
-        roster.in_use = lambda worker: any(run.worker is worker for run in self.runs.values())
+        roster.in_use = lambda worker: any(
+            worker in (run.worker, run.source) for run in self.runs.values()
+        )
         roster.on_change = self._worker_changed
 
     def submit(self, task: Task, worker: Worker | None, actor: str) -> Task:
