@@ -24,7 +24,6 @@ CHUNK = 2**20
 def listen() -> socket.socket:
     """Become the background worker. The lock is held until this process ends."""
     folder = paths.state_dir(paths.WORKER)
-    folder.chmod(0o700)
     lock = os.open(folder / "socket.lock", os.O_RDWR | os.O_CREAT, 0o600)
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -43,25 +42,29 @@ def listen() -> socket.socket:
 
 
 def attach(config: str | None) -> None:
-    relay(_connect() or _start(config), sys.stdin.fileno(), sys.stdout.fileno())
+    connection = _connect() or _start(config)
+    if "SSH_CONNECTION" in os.environ:
+        # A login script's output may lack a line end, and would then spoil the first reply.
+        print(flush=True)
+    if not relay(connection, sys.stdin.fileno(), sys.stdout.fileno()) and (words := _last_words()):
+        raise OSError(f"the background worker ended: {words}")
 
 
 def stop() -> str:
     if not (connection := _connect()):
         return "No background worker is running."
     with connection:
-        pid = struct.unpack("3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[
-            0
-        ]
-        process = os.pidfd_open(pid)
+        peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3i"))
+        process = os.pidfd_open(struct.unpack("3i", peer)[0])
     signal.pidfd_send_signal(process, signal.SIGTERM)
     if not select.select([process], [], [], STOP_SECONDS)[0]:
         signal.pidfd_send_signal(process, signal.SIGKILL)
+        select.select([process], [], [], STOP_SECONDS)
     return "Stopped the background worker."
 
 
-def relay(connection: socket.socket, source: int, sink: int) -> None:
-    """Copy `source` to the connection, and the connection to `sink` until it closes."""
+def relay(connection: socket.socket, source: int, sink: int) -> bool:
+    """Copy `source` to the connection, and it to `sink` until it closes. Did anything come?"""
 
     def forward() -> None:
         with contextlib.suppress(OSError):
@@ -71,10 +74,13 @@ def relay(connection: socket.socket, source: int, sink: int) -> None:
             connection.shutdown(socket.SHUT_WR)
 
     threading.Thread(target=forward, daemon=True).start()
+    answered = False
     with contextlib.suppress(OSError), open(sink, "wb", closefd=False) as output:
         while data := connection.recv(CHUNK):
+            answered = True
             output.write(data)
             output.flush()
+    return answered
 
 
 @contextlib.contextmanager
@@ -99,14 +105,13 @@ def _connect() -> socket.socket | None:
 
 
 def _start(config: str | None) -> socket.socket:
-    log = paths.state_dir(paths.WORKER) / "start.log"
     root = str(Path(__file__).resolve().parents[1])
     program = f"import sys; sys.path.append({root!r}); from worker.cli import main; main()"
     argv = [sys.executable, "-P", "-c", program, "--transport", "socket"]
     argv += ["--config", os.path.abspath(os.path.expanduser(config))] if config else []
     deadline = time.monotonic() + START_SECONDS
     for _ in range(3):  # One that is still shutting down holds the lock for a moment.
-        with log.open("w") as output:
+        with _start_log().open("w") as output:
             worker = subprocess.Popen(
                 argv,
                 stdin=subprocess.DEVNULL,
@@ -123,6 +128,13 @@ def _start(config: str | None) -> socket.socket:
                 break
             time.sleep(0.01)
         time.sleep(0.3)
-    raise OSError(
-        f"the background worker did not start: {log.read_text(errors='replace')[-500:].strip()}"
-    )
+    raise OSError(f"the background worker did not start: {_last_words()}")
+
+
+def _start_log() -> Path:
+    (log := paths.state_dir(paths.WORKER) / "start.log").touch(0o600)
+    return log
+
+
+def _last_words() -> str:
+    return _start_log().read_text(errors="replace")[-500:].strip()

@@ -74,6 +74,7 @@ def _serve(options: argparse.Namespace, arguments: argparse.ArgumentParser) -> N
 
     try:
         config_file = find_config(options.config, paths.WORKER)
+        paths.state_dir(paths.WORKER).chmod(0o700)  # Someone else may have made the folder.
         # Listening first lets a client connect, and wait, while the SDKs load.
         listener = background.listen() if options.transport == "socket" else None
         with startup.importing():
@@ -91,6 +92,9 @@ def _unsafe(options: argparse.Namespace) -> str | None:
         return f"HTTP needs a token, on loopback too: export {options.token_env}=$(openssl rand -hex 32)"
     if options.ssl_keyfile and not options.ssl_certfile:
         return "--ssl-keyfile needs --ssl-certfile"
+    for file in filter(None, (options.ssl_certfile, options.ssl_keyfile)):
+        if not os.access(file, os.R_OK):
+            return f"cannot read {file}"
     if not 0 <= options.port <= 65_535:
         return "--port must be from 0 to 65535"
     if not (_is_loopback(options.host) or options.ssl_certfile or options.allow_plaintext):

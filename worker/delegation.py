@@ -1,7 +1,6 @@
 """One delegation: a turn of the agent loop in the session's conversation."""
 
 import asyncio
-import dataclasses
 import json
 import os
 from pathlib import Path
@@ -58,7 +57,6 @@ class Delegation:
         self._agent, self._job, self._queue = agent, job, queue
         self._host, self._db = agent.host, queue.store.db
         self._calls: dict[str, str] = {}
-        self._spent: list[tuple[events.Usage, float | None]] = []
         self._said: list[str] = []
         self._system = ""
         self.cwd = Path.cwd()
@@ -76,6 +74,8 @@ class Delegation:
             )
             db.update("sessions", job.session, place=to_json(vars(place)))
             self.cwd = Path(place.cwd or self.cwd)
+            if place.worktree:
+                self._log("notice", f"Working on branch {place.branch}, in {place.worktree}.")
             parts = [
                 ROLE,
                 prompts.this_machine(self.cwd, conversation.created),
@@ -96,11 +96,7 @@ class Delegation:
             "\n\n".join(filter(None, [reason, ending.answer, summary]))
             or "The agent gave no report."
         )
-        return dict(
-            self._host.secrets.clean(
-                tool_result(text, ending.status, repository=report, **self._cost())
-            )
-        )
+        return dict(self._host.secrets.clean(tool_result(text, ending.status, repository=report)))
 
     async def briefing(self) -> tuple[str, Toolset]:
         self._job.report("thinking")
@@ -139,12 +135,13 @@ class Delegation:
                 self._agent.agent_tools.jobs_by_call.pop(id, None)
                 self._log("returned", f"{self._calls.get(id)} {outcome}: {text}")
             case events.Usage(model):
-                self._spent.append((event, dollars := price(event)))
+                dollars = price(event)
                 cost = Spending(1, dollars=dollars or 0, unpriced=dollars is None).cost
                 self._log(
                     "cost",
                     f"{model}: {event.total_input:,} in, {event.output:,} out, {cost}",
                     usage=vars(event),
+                    dollars=dollars,
                 )
             case events.Notice(text):
                 self._job.report(self._log("notice", text)[:200])
@@ -153,13 +150,3 @@ class Delegation:
         text = str(self._host.secrets.clean(text))[:LONGEST_EVENT]
         self._queue.store.log(self._job, kind, text, **extra)
         return text
-
-    def _cost(self) -> Json:
-        counts = [field.name for field in dataclasses.fields(events.Usage) if field.type is int]
-        prices = [dollars for _, dollars in self._spent]
-        return {
-            "usage": {
-                name: sum(getattr(usage, name) for usage, _ in self._spent) for name in counts
-            },
-            "dollars": None if None in prices else sum(filter(None, prices)),
-        }

@@ -3,9 +3,10 @@
 import asyncio
 import json
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
+from core.events import Usage
 from core.store.database import Database, to_json
 from core.store.schema import CONVERSATIONS_1
 from core.toolspec import Json
@@ -77,8 +78,12 @@ class Job:
     def session(self) -> str:
         return str(self.arguments.get("session") or "default")
 
-    def report(self, status: str) -> None:
-        self.status, self.updated = status, time.time()
+    def next_moment(self) -> float:
+        """Clients order states by it, so it advances even if the clock is set back."""
+        return max(time.time(), self.updated + 1e-5)
+
+    def report(self, status: str, moment: float | None = None) -> None:
+        self.status, self.updated = status, moment or self.next_moment()
         self.changed.notify()
 
 
@@ -96,13 +101,12 @@ class JobStore:
             )  # fmt: skip
 
     def set_state(self, job: Job, state: Any, result: Json | None = None) -> None:
+        now = job.next_moment()
         # Flushed, so that a power cut cannot make a job that has started look queued.
         with self.db.transaction(flush=True):
-            self.db.update(
-                "jobs", job.id, state=state, result=to_json(result or {}), updated=time.time()
-            )
+            self.db.update("jobs", job.id, state=state, result=to_json(result or {}), updated=now)
         job.state, job.result = state, result or {}
-        job.report("")
+        job.report("", now)
 
     def get(self, id: str) -> Job | None:
         for row in self.db.query("SELECT * FROM jobs WHERE id = ?", id):
@@ -121,13 +125,25 @@ class JobStore:
         return None
 
     def left_open(self, owner: str) -> list[str]:
-        sql = "SELECT id FROM jobs WHERE state IN ('queued', 'running') AND owner = ? ORDER BY created"
+        sql = (
+            "SELECT id FROM jobs WHERE state IN ('queued', 'running') AND owner = ? ORDER BY rowid"
+        )
         return [row[0] for row in self.db.query(sql, owner)]
 
     def log(self, job: Job, kind: str, text: str, **extra: Any) -> None:
-        seq = self.db.value("SELECT count(*) + 1 FROM job_events WHERE job = ?", job.id)
+        seq = 1 + (self.db.value("SELECT max(seq) FROM job_events WHERE job = ?", job.id) or 0)
         event = {"seq": seq, "at": time.time(), "kind": kind, "text": text, **extra}
         self.db.insert("job_events", job=job.id, seq=seq, event=to_json(event))
+
+    def cost(self, job: Job) -> Json:
+        """From the log, so that a task that was cancelled or interrupted has one too."""
+        spent = [event for event in self.events(job) if event["kind"] == "cost"]
+        counts = [count.name for count in fields(Usage) if count.type is int]
+        prices = [event.get("dollars") for event in spent]
+        return {
+            "usage": {name: sum(event["usage"].get(name, 0) for event in spent) for name in counts},
+            "dollars": None if None in prices else sum(filter(None, prices)),
+        }
 
     def events(self, job: Job, after: int = 0) -> list[Json]:
         sql = "SELECT event FROM job_events WHERE job = ? AND seq > ? ORDER BY seq"

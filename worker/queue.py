@@ -45,12 +45,15 @@ class JobQueue:
         """A job whose id is already known is that same job, and is not run again."""
         if known := self.find(job.id):
             return known
-        if len(self._open) >= MOST_OPEN_JOBS or self._closing:
-            why = "it is stopping" if self._closing else f"{MOST_OPEN_JOBS} delegations are waiting"
-            raise ToolError(f"The worker did not take this task: {why}.")
-        self.store.db.locks.acquire(f"job {job.id}")
+        if len(self._open) >= MOST_OPEN_JOBS:
+            raise ToolError(f"Not taken: {MOST_OPEN_JOBS} delegations are already open here.")
+        if self._closing and not job.client.tasks:
+            raise ToolError("Not taken: the worker is stopping.")
+        if not self._closing:  # Otherwise it is only stored, and the next start runs it.
+            self.store.db.locks.acquire(f"job {job.id}")
         self.store.add(job, self._owner)
-        self._enqueue(job)
+        if not self._closing:
+            self._enqueue(job)
         return job
 
     def find(self, id: str) -> Job | None:
@@ -71,9 +74,11 @@ class JobQueue:
         return job in self._open
 
     def cancel(self, job: Job) -> None:
-        if job.state == "queued" and job in self._open:
+        ours = job in self._open
+        # While stopping, a queued job is nobody's, and must not be left for the next start.
+        if job.state == "queued" and (ours or self._closing):
             self._end(job, "cancelled", tool_result("It had not started.", "cancelled"))
-        if job in self._open and not self._open[job].cancelling():
+        if ours and not self._open[job].cancelling():
             self._open[job].cancel()
 
     @contextlib.asynccontextmanager
@@ -90,10 +95,13 @@ class JobQueue:
         await self._changed.until(lambda: self._holder is job)
 
     async def aclose(self) -> None:
-        """The running job is interrupted. Queued ones stay queued, for the next start."""
+        """The running job is interrupted. Queued tasks stay queued, for the next start."""
         self._closing = True
-        for task in self._open.values():
-            task.cancel()
+        for job, task in self._open.items():
+            if job.state == "queued" and not job.client.tasks:
+                self._interrupted(job)  # Its caller has no way to come back for it.
+            if not task.cancelling():  # A second cancel would cut its clean-up short.
+                task.cancel()
         await asyncio.gather(*self._open.values(), return_exceptions=True)
 
     def _enqueue(self, job: Job) -> None:
@@ -141,6 +149,7 @@ class JobQueue:
 
     def _end(self, job: Job, state: str, result: Json) -> None:
         try:
+            result["_meta"][protocol.MESH] |= self.store.cost(job)
             self.store.set_state(job, state, result)
         except StoreError:
             vars(job).update(state=state, result=result)
@@ -148,13 +157,8 @@ class JobQueue:
             job.report("")
 
     def _so_far(self, job: Job) -> str:
-        steps = [
-            f"- {e['kind']}: {e['text'][:300]}"
-            for e in self.store.events(job)
-            if e["kind"] != "cost"
-        ]
-        return (
-            "\n".join(["What it had done:", *steps[-STEPS_RECALLED:]])
-            if steps
-            else "It had run no tool."
-        )
+        events = [event for event in self.store.events(job) if event["kind"] != "cost"]
+        steps = [f"- {event['kind']}: {event['text'][:300]}" for event in events]
+        if len(steps) > STEPS_RECALLED + 1:  # The first says where it was working.
+            steps[1:-STEPS_RECALLED] = ["- …"]
+        return "\n".join(["What it had done:", *steps]) if steps else "It had run no tool."

@@ -3,8 +3,11 @@
 import asyncio
 import contextlib
 import os
-from dataclasses import dataclass
+import tempfile
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+import psutil
 
 from core import paths
 from core.local.process import require_program, run_program
@@ -14,6 +17,7 @@ from core.toolspec import Call, Json, ToolError
 INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md")
 LONGEST_INSTRUCTIONS = 60_000
 LONGEST_DIFF = 200_000
+FILES_LISTED = 40
 GIT_SECONDS = 300
 
 
@@ -34,6 +38,8 @@ class Repository:
         self._call = call
 
     async def enter(self, earlier: Place, cwd: str | None, worktree: bool) -> Place:
+        if cwd and "\0" in cwd:
+            raise ToolError("cwd cannot hold a NUL character.")
         given = os.path.realpath(self._call.path(cwd)) if cwd else earlier.given
         if not given:
             if worktree:
@@ -43,7 +49,7 @@ class Repository:
             raise ToolError(f"cwd {given} is not a folder on {os.uname().nodename}.")
         place = earlier
         if given != earlier.given or (worktree and not earlier.worktree):
-            place = await self._new_place(given, worktree)
+            place = await self._new_place(given, worktree, earlier)
         if place.worktree and not os.path.isdir(place.worktree):
             await self._add_worktree(place)
         os.makedirs(place.cwd, exist_ok=True)
@@ -51,56 +57,70 @@ class Repository:
 
     async def leave(self, place: Place, with_diff: bool) -> tuple[str, Json | None]:
         """A report on the repository, in words and as data."""
-        if not place.base:
-            return "", None
         top = place.worktree or place.repository
-        commit, branch, status = await asyncio.gather(
-            self._git(top, "rev-parse", "HEAD"),
+        if not (top and (commit := await self._head(top))):
+            return "", None
+        branch, status = await asyncio.gather(
             self._git(top, "branch", "--show-current"),
             self._git(top, "status", "--porcelain", "--ignored", "--untracked-files=normal"),
         )
         uncommitted = [line for line in status.splitlines() if not line.startswith("!!")]
-        changes = ("diff", "--no-color", "--no-ext-diff", place.base, commit)
+        # A repository that began with no commit is compared with the empty tree.
+        base = place.base or await self._git(top, "hash-object", "-t", "tree", os.devnull)
+        changes = ("diff", "--no-color", "--no-ext-diff", base, commit)
         report: Json = {
             "branch": branch,
             "commit": commit,
-            "base": place.base,
+            "base": base,
             "uncommitted": len(uncommitted),
         }
         lines = [f"Branch {branch or '(detached)'}, commit {commit[:12]}, in {top}."]
-        if commit != place.base:
-            lines.append(await self._git(top, *changes, "--stat", "--stat-count=40"))
+        if commit != base:
+            lines.append(await self._git(top, *changes, "--stat", f"--stat-count={FILES_LISTED}"))
         if uncommitted:
-            lines += ["Not committed:", *uncommitted[:40]]
+            lines += ["Not committed:", *uncommitted[:FILES_LISTED]]
+        if len(uncommitted) > FILES_LISTED:
+            lines.append(f"… and {len(uncommitted) - FILES_LISTED:,} more.")
         if with_diff:
-            diff = await self._git(top, *changes)
-            note = f"\n[The diff goes on for {len(diff) - LONGEST_DIFF:,} more characters.]"
-            report["diff"] = diff if len(diff) <= LONGEST_DIFF else diff[:LONGEST_DIFF] + note
-        if place.worktree and not status and (commit, branch) == (place.base, place.branch):
+            report["diff"] = await self._diff(top, changes)
+        unchanged = not status and (commit, branch) == (base, place.branch)
+        if place.worktree and unchanged and await self._tidy(place):
             lines = [f"Branch {branch}, commit {commit[:12]}: nothing changed."]
-            await self._tidy(place)
         return "\n".join(lines), report
 
-    async def _new_place(self, given: str, worktree: bool) -> Place:
+    async def _diff(self, top: str, changes: tuple[str, ...]) -> str:
+        """Through a file, because one commit may hold gigabytes."""
+        with tempfile.NamedTemporaryFile("r", encoding="utf-8", errors="replace") as file:
+            await self._git(top, *changes, f"--output={file.name}")
+            diff = file.read(LONGEST_DIFF)
+            note = f"\n[The diff goes on: it has {os.path.getsize(file.name):,} bytes in all.]"
+            return diff + note if file.read(1) else diff.rstrip("\n")
+
+    async def _head(self, folder: str) -> str:
+        """Empty if nothing has been committed."""
+        return await self._git(folder, "rev-parse", "--revs-only", "HEAD")
+
+    async def _new_place(self, given: str, worktree: bool, earlier: Place) -> Place:
         try:
-            top, base = (
-                await self._git(given, "rev-parse", "--show-toplevel", "HEAD")
-            ).splitlines()
+            top = await self._git(given, "rev-parse", "--show-toplevel")
         except ToolError as error:
             if worktree:
-                raise ToolError(
-                    f"A worktree needs a git repository with a commit. {error}"
-                ) from None
+                raise ToolError(f"A worktree needs a git repository. {error}") from None
             return Place(given, given)
+        inside = os.path.relpath(given, top)
+        if earlier.worktree and top in (earlier.repository, os.path.realpath(earlier.worktree)):
+            return replace(earlier, given=given, cwd=str(Path(earlier.worktree, inside)))
+        base = await self._head(top)
         if not worktree:
-            return Place(given, given, top, base)
+            return Place(given, given, top, earlier.base if top == earlier.repository else base)
+        if not base:
+            raise ToolError(f"A worktree needs a commit to branch from, and {top} has none.")
         name = short_id(6)
         folder = (
             paths.private_dir(paths.data_dir(paths.WORKER) / "worktrees")
             / f"{Path(top).name}-{name}"
         )
-        cwd = os.path.normpath(folder / os.path.relpath(given, top))
-        return Place(given, cwd, top, base, str(folder), f"researchmesh/{name}")
+        return Place(given, str(folder / inside), top, base, str(folder), f"researchmesh/{name}")
 
     async def _add_worktree(self, place: Place) -> None:
         exists = await self._git(place.repository, "branch", "--list", place.branch)
@@ -111,13 +131,20 @@ class Repository:
         )
         await self._git(place.repository, "worktree", "add", *start)
 
-    async def _tidy(self, place: Place) -> None:
-        """Without --force and -D, git itself refuses to discard anything."""
+    async def _tidy(self, place: Place) -> bool:
+        """Remove a clean worktree, unless it holds something that `git status` does not show."""
         with contextlib.suppress(ToolError):
-            history = await self._git(place.worktree, "reflog", "--format=%H")
-            if set(history.split()) <= {place.base}:
+            history, files, in_use = await asyncio.gather(
+                self._git(place.worktree, "reflog", "--format=%H"),
+                self._git(place.worktree, "ls-files", "-v"),
+                asyncio.to_thread(_in_use, place.worktree),
+            )
+            all_watched = all(line.startswith("H ") for line in files.splitlines())
+            if set(history.split()) == {place.base} and all_watched and not in_use:
+                # Without --force and -D, git itself refuses to discard anything.
                 await self._git(place.repository, "worktree", "remove", place.worktree)
                 await self._git(place.repository, "branch", "-d", place.branch)
+        return not os.path.isdir(place.worktree)
 
     async def _git(self, folder: str, *arguments: str) -> str:
         argv = [require_program(["git"], "git"), "-C", folder, "--no-optional-locks", *arguments]
@@ -127,6 +154,13 @@ class Repository:
                 f"git {arguments[0]} failed: {done.stderr.decode(errors='replace').strip()}"
             )
         return done.stdout.decode(errors="replace").rstrip("\n")
+
+
+def _in_use(folder: str) -> bool:
+    """A job left running there may not have written its output yet."""
+    real = os.path.realpath(folder)
+    places = (process.info["cwd"] for process in psutil.process_iter(["cwd"]))
+    return any(place and Path(place).is_relative_to(real) for place in places)
 
 
 def instructions(place: Place) -> str:

@@ -4,7 +4,7 @@ import asyncio
 import datetime
 import uuid
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import pydantic
 from mcp import MCPError, types
@@ -23,10 +23,13 @@ from worker.jobs import Client, Job
 from worker.queue import JobQueue, tool_result
 
 Context = ServerRequestContext[Any, Any]
+Model = TypeVar("Model", bound=pydantic.BaseModel)
 MISSING_CAPABILITY = -32021
 POLL_INTERVAL_MS = 500
 LONGEST_TASK = 1_000_000
+LONGEST_ID = 100
 MOST_SHELLS = 32
+MOST_FOLLOWED = 1000
 
 
 def delegate(
@@ -47,6 +50,17 @@ def delegate(
 ) -> None:
     """Hand a whole task to the agent on this machine, which has a shell, an editor, Python, a
     browser and more. It returns the agent's final report."""
+
+
+class MeshOptions(pydantic.BaseModel):
+    request_id: str | None = pydantic.Field(None, alias="requestId", max_length=LONGEST_ID)
+    cancelled: bool = False
+    diff: bool = False
+
+
+class WantedTasks(pydantic.BaseModel):
+    task_ids: list[str] = pydantic.Field([], alias="taskIds", max_length=MOST_FOLLOWED)
+    events_after: int | None = pydantic.Field(None, alias="eventsAfter")
 
 
 class TaskParams(types.RequestParams):
@@ -102,43 +116,49 @@ class Handlers:
         return types.ListToolsResult(tools=[offered])
 
     async def _call_tool(self, context: Context, params: types.CallToolRequestParams) -> Json:
-        mesh: Any = (params.meta or {}).get(protocol.MESH) or {}
+        given = (params.meta or {}).get(protocol.MESH)
+        mesh = _parsed(MeshOptions, given)
         tasks, capabilities = _opted_in(context), context.session.client_capabilities
         questions = tasks and bool(capabilities and capabilities.elicitation)
-        client = Client(
-            tasks, questions, router=tasks and bool(mesh), wants_diff=bool(mesh.get("diff"))
-        )
+        client = Client(tasks, questions, router=tasks and bool(given), wants_diff=mesh.diff)
         try:
             if params.name != protocol.DELEGATE:
                 raise ValueError(f"Unknown tool: {params.name}")
             arguments = self._host.secrets.clean(self._parameters.validate(params.arguments or {}))
-            job = self._queue.submit(
-                Job(str(mesh.get("requestId") or uuid.uuid4().hex)[:100], arguments, client)
-            )
+            job = self._queue.submit(Job(mesh.request_id or uuid.uuid4().hex, arguments, client))
         except (ValueError, ToolError, StoreError) as error:
             return {"resultType": "complete", **tool_result(str(error), "failed")}
-        if mesh.get("cancelled"):
+        if mesh.cancelled:
             self._queue.cancel(job)
         if tasks:
             return {"resultType": "task", **_handle(job)}
         return {"resultType": "complete", **await self._wait_with_progress(context, job)}
 
     async def _wait_with_progress(self, context: Context, job: Job) -> Json:
-        steps, shown = 0, None
+        steps = 0
         try:
             while not job.ended:
-                if shown := job.status:
-                    await context.session.report_progress(steps := steps + 1, None, shown)
-                await job.changed.until(lambda shown=shown: job.ended or job.status != shown)  # type: ignore[misc]
+                seen = job.updated
+                if job.status:
+                    await context.session.report_progress(steps := steps + 1, None, job.status)
+                job = await self._next_state(job, seen)
         except asyncio.CancelledError:
             self._queue.cancel(job)
             raise
         return job.result
 
+    async def _next_state(self, job: Job, seen: float) -> Job:
+        """A job that another worker of this account runs can only be polled."""
+        while job.updated == seen:
+            if self._queue.runs_here(job):
+                await job.changed.until(lambda job=job: job.updated != seen)  # type: ignore[misc]
+            else:
+                await asyncio.sleep(POLL_INTERVAL_MS / 1000)
+                job = self._queue.find(job.id) or job
+        return job
+
     async def _task_request(self, context: Context, params: TaskParams) -> Json:
-        if not _opted_in(context):
-            required: Json = {"requiredCapabilities": {"extensions": {protocol.TASKS: {}}}}
-            raise MCPError(MISSING_CAPABILITY, "This request needs the Tasks extension.", required)
+        _require_tasks(context)
         if not (job := self._queue.find(params.task_id)):
             raise MCPError(types.INVALID_PARAMS, "No task has this id.")
         if context.method == "tasks/get":
@@ -154,9 +174,10 @@ class Handlers:
     async def _listen(
         self, context: Context, params: types.SubscriptionsListenRequestParams
     ) -> Json:
-        wanted = params.notifications.model_extra or {}
-        ids = wanted.get("taskIds") or () if _opted_in(context) else ()
-        jobs = [job for id in ids if (job := self._queue.find(str(id)))]
+        wanted = _parsed(WantedTasks, params.notifications.model_extra)
+        if wanted.task_ids:
+            _require_tasks(context)
+        jobs = [job for id in dict.fromkeys(wanted.task_ids) if (job := self._queue.find(id))]
         meta = {SUBSCRIPTION_ID_META_KEY: context.request_id}
 
         async def send(method: str, body: Json) -> None:
@@ -169,17 +190,17 @@ class Handlers:
             while True:
                 updated, ended, state = job.updated, job.ended, self._state(job, after)
                 await send("notifications/tasks", state)
-                if ended or (not self._queue.runs_here(job) and not job.ended):
+                if ended:
                     return
                 if after is not None:
                     after += len(state["_meta"][protocol.MESH]["events"])
-                await job.changed.until(lambda seen=updated: job.updated != seen)  # type: ignore[misc]
+                job = await self._next_state(job, updated)
 
         honoured: Json = {"taskIds": [job.id for job in jobs]} if jobs else {}
         if params.notifications.tools_list_changed:
             honoured["toolsListChanged"] = True
         await send("notifications/subscriptions/acknowledged", {"notifications": honoured})
-        await asyncio.gather(*(follow(job, wanted.get("eventsAfter")) for job in jobs))
+        await asyncio.gather(*(follow(job, wanted.events_after) for job in jobs))
         if params.notifications.tools_list_changed:
             await asyncio.Future()  # The list never changes, but the stream shows that we are here.
         return {"resultType": "complete", "_meta": meta}
@@ -216,6 +237,21 @@ class Handlers:
         return state
 
 
+def _parsed(model: type[Model], given: object) -> Model:
+    try:
+        return model.model_validate(given or {})
+    except pydantic.ValidationError as error:
+        fault = error.errors()[0]
+        where = ".".join(map(str, fault["loc"])) or "_meta"
+        raise MCPError(types.INVALID_PARAMS, f"{where}: {fault['msg']}") from None
+
+
+def _require_tasks(context: Context) -> None:
+    if not _opted_in(context):
+        required: Json = {"requiredCapabilities": {"extensions": {protocol.TASKS: {}}}}
+        raise MCPError(MISSING_CAPABILITY, "This request needs the Tasks extension.", required)
+
+
 def _opted_in(context: Context) -> bool:
     capabilities = context.session.client_capabilities
     modern = context.protocol_version in MODERN_PROTOCOL_VERSIONS
@@ -238,4 +274,4 @@ def _handle(job: Job) -> Json:
 
 
 def _iso(moment: float) -> str:
-    return datetime.datetime.fromtimestamp(moment, datetime.UTC).isoformat()
+    return datetime.datetime.fromtimestamp(moment, datetime.UTC).isoformat(timespec="microseconds")

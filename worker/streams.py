@@ -2,18 +2,25 @@
 
 import asyncio
 import contextlib
+import json
 import os
+import re
 import socket
 import threading
 from collections.abc import AsyncIterator
 from typing import Any
 
-from mcp import stdio_server
+from mcp import stdio_server, types
 from mcp.server import Server
 
 from worker.background import relay
 
 LARGEST_REQUEST = 8 * 2**20
+TOO_LARGE = f"The request is larger than {LARGEST_REQUEST // 2**20} MiB."
+ENDS = 300
+ID = rb'"id"\s*:\s*(0|-?[1-9]\d*|"[ !#-\[\]-~]*")'
+ID_FIRST = re.compile(rb"\s*\{[^{]*?" + ID)
+ID_LAST = re.compile(ID + rb"[^{}]*\}\s*$")
 
 
 class Lines:
@@ -23,9 +30,27 @@ class Lines:
         self._reader, self._writer = reader, writer
 
     async def __aiter__(self) -> AsyncIterator[str]:
-        with contextlib.suppress(OSError, ValueError):  # A line over the limit ends the connection.
-            while line := await self._reader.readline():
-                yield line.decode(errors="replace")
+        with contextlib.suppress(OSError, asyncio.IncompleteReadError):
+            while True:
+                try:
+                    yield (await self._reader.readuntil()).decode(errors="replace")
+                except asyncio.LimitOverrunError:
+                    await self._refuse_line()
+
+    async def _refuse_line(self) -> None:
+        """Skip it without holding it. Clients write a request's id at one of its ends."""
+        head, tail = await self._reader.read(ENDS), b""
+        while not tail.endswith(b"\n"):
+            try:
+                part = await self._reader.readuntil()
+            except asyncio.LimitOverrunError as error:
+                part = await self._reader.readexactly(error.consumed)
+            tail = (tail + part[-ENDS:])[-ENDS:]
+        found = ID_FIRST.match(head) or ID_LAST.search(tail)
+        fault = {"code": types.INVALID_REQUEST, "message": TOO_LARGE}
+        reply = {"jsonrpc": "2.0", "id": json.loads(found[1]) if found else None, "error": fault}
+        await self.write(json.dumps(reply) + "\n")
+        await self.flush()
 
     async def write(self, text: str) -> None:
         self._writer.write(text.encode())

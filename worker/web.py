@@ -7,6 +7,7 @@ import hmac
 import ipaddress
 import os
 import socket
+import ssl
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -27,7 +28,7 @@ class Gate:
     def __init__(self, app: ASGIApp, path: str, token: str, names: set[str]) -> None:
         self._app = app
         self._path = path.strip("/")
-        self._token = token.encode()
+        self._token = os.fsencode(token)
         self._names = {name.lower() for name in names}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -87,11 +88,15 @@ async def serve_http(server: Server[Any], options: argparse.Namespace) -> None:
         proxy_headers=False,
         timeout_keep_alive=30,
     )
-    config.load()
+    try:
+        config.load()
+    except ssl.SSLError as error:
+        raise OSError(f"--ssl-certfile and --ssl-keyfile are not a PEM pair: {error}") from None
     family = socket.AF_INET6 if ":" in options.host else socket.AF_INET
     listener = socket.create_server((options.host, options.port), family=family, backlog=512)
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    url = f"{'https' if config.is_ssl else 'http'}://{options.host}:{listener.getsockname()[1]}/{options.path.strip('/')}"
+    host = f"[{options.host}]" if family == socket.AF_INET6 else options.host
+    url = f"{'https' if config.is_ssl else 'http'}://{host}:{listener.getsockname()[1]}/{options.path.strip('/')}"
     print(f"researchmesh-worker: serving {url}", file=sys.stderr, flush=True)
     web = Unsignalled(config)
     async with sessions.run():
