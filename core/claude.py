@@ -1,14 +1,19 @@
 """The Anthropic SDK: streams a request, and turns its failures into ours."""
 
+import asyncio
+import functools
 import re
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-import anthropic
-
+from core import startup
 from core.model.dialect import Dialect, betas
 from core.model.reply import Reply
 from core.toolspec import Json
 
+if TYPE_CHECKING:
+    import anthropic
+
+KEEP_ALIVE_SECONDS = 50
 NO_KEY = "No API key. Run `export ANTHROPIC_API_KEY=...` and start again."
 OVERFLOW = re.compile(
     r"prompt is too long|exceeds? (the )?(available )?context|context (window|length)"
@@ -27,14 +32,40 @@ class ModelError(Exception):
 
 
 class Claude:
+    """The SDK loads on first use, because that takes longer than most commands do."""
+
     def __init__(self, no_key_message: str = NO_KEY) -> None:
-        # The SDK would retry in silence, for as long as it is told to, and never mid-stream.
-        try:
-            self._client = anthropic.AsyncAnthropic(max_retries=0)
-        except anthropic.AnthropicError as error:
-            raise ModelError("fatal", f"Cannot use the API credentials: {error}") from None
         self._no_key_message = no_key_message
         self._dialects: dict[tuple[str, bool], Dialect] = {}
+        self._loading: asyncio.Future[object] | None = None
+
+    @functools.cached_property
+    def _client(self) -> "anthropic.AsyncAnthropic":
+        with startup.importing():
+            import anthropic
+            import httpx2
+
+        # The default of 5 s would cost most steps and every turn a new TLS handshake.
+        limits = httpx2.Limits(max_connections=100, keepalive_expiry=KEEP_ALIVE_SECONDS)
+        try:
+            # The SDK would retry in silence, for as long as it is told to, and never mid-stream.
+            return anthropic.AsyncAnthropic(
+                max_retries=0, http_client=anthropic.DefaultAsyncHttpxClient(limits=limits)
+            )
+        except (anthropic.AnthropicError, httpx2.InvalidURL) as error:
+            raise ModelError("fatal", f"Cannot use the ANTHROPIC_ settings: {error}") from None
+
+    @property
+    def loaded(self) -> bool:
+        return "_client" in vars(self)
+
+    async def load(self) -> None:
+        """Load the SDK in a thread, so that typing and connecting go on meanwhile."""
+        if not self.loaded:
+            self._loading = self._loading or asyncio.ensure_future(
+                asyncio.to_thread(lambda: self._client)
+            )
+            await asyncio.shield(self._loading)
 
     @property
     def has_key(self) -> bool:
@@ -49,6 +80,8 @@ class Claude:
 
     async def stream(self, body: Json, reply: Reply) -> None:
         """Fill `reply`. If this raises, `reply` holds what had arrived."""
+        import anthropic
+
         try:
             # Plain dicts, so that each block is replayed exactly as it came.
             stream = await self._post(
@@ -69,6 +102,8 @@ class Claude:
 
     async def refresh_cache(self, body: Json) -> Reply:
         """Read the cached prefix of `body`, which restarts its five minutes. Nothing is sampled."""
+        import anthropic
+
         try:
             message = await self._post(body | {"max_tokens": 0})
         except anthropic.AnthropicError as error:
@@ -79,6 +114,9 @@ class Claude:
 
     async def models(self) -> dict[str, str]:
         """The account's models: display names by id."""
+        await self.load()
+        import anthropic
+
         self.require_key()
         try:
             listing = self._client.models.list(limit=1000, timeout=15)
@@ -87,7 +125,8 @@ class Claude:
             raise self._translate(error) from error
 
     async def aclose(self) -> None:
-        await self._client.close()
+        if self.loaded:
+            await self._client.close()
 
     async def _post(self, body: Json, **streaming: Any) -> Any:
         self.require_key()
@@ -96,7 +135,9 @@ class Claude:
             "/v1/messages", cast_to=object, body=body, options={"headers": headers}, **streaming
         )
 
-    def _translate(self, error: anthropic.AnthropicError) -> ModelError:
+    def _translate(self, error: "anthropic.AnthropicError") -> ModelError:
+        import anthropic
+
         if isinstance(error, anthropic.APIConnectionError):
             cause = str(error.__cause__ or "") or error.message.rstrip(".")
             host = self._client.base_url.netloc.decode()

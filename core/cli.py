@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import importlib
 import os
 import signal
 import sys
@@ -67,7 +68,10 @@ class Repl:
         sys.setswitchinterval(LOADING_SWITCH_INTERVAL)
         try:
             await asyncio.to_thread(_import_the_rest, bool(self._config_file.last_good.workers))
-            self._start()
+            router = self._start().router
+            with contextlib.suppress(Exception):  # The first turn reports it.
+                await router.claude.load()
+            self._prompt.app.invalidate()
             await asyncio.to_thread(_warm_up)
         except Exception as error:
             from core.toolspec import UsageError
@@ -77,7 +81,7 @@ class Repl:
         finally:
             sys.setswitchinterval(usual)
 
-    def _start(self) -> None:
+    def _start(self) -> "Session":
         from core.terminal.commands.conversation import show_resumed
         from core.terminal.completion import CommandCompleter
         from core.terminal.screen import Screen
@@ -102,6 +106,7 @@ class Repl:
         if self._resume is not None:
             show_resumed(session)
         self._next()
+        return session
 
     def _entered(self, line: str) -> None:
         if self._loaded and self._main:
@@ -219,16 +224,21 @@ class Repl:
 
 
 def _import_the_rest(with_workers: bool) -> None:
-    import importlib
-
-    modules = ["session", "screen", "status", "completion"]
+    """All but the model's SDK, which loads while the workers connect."""
     with startup.importing():
-        for name in [
-            *(f"core.terminal.{m}" for m in modules),
-            *["core.fleet.fleet"] * with_workers,
-        ]:
+        import anyio
+
+        from core.local_tools import local_tools
+
+        # Both SDKs use anyio and httpx2, which two threads must not be importing at once.
+        modules = ["httpx2", "httpcore2", *["core.fleet.fleet"] * with_workers]
+        modules += [
+            f"core.terminal.{name}" for name in ("session", "screen", "status", "completion")
+        ]
+        for name in modules:
             importlib.import_module(name)
-        importlib.import_module("core.local_tools").local_tools()
+        anyio.run(anyio.sleep, 0)
+        local_tools()
 
 
 def _warm_up() -> None:

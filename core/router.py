@@ -67,6 +67,8 @@ class Router:
             startup.allow_many_connections()
             self.started_fleet = Fleet(self.host, self.ledger, self.emit, self.ask, self.attended)
             self.started_fleet.tasks.changed.on_notify = lambda: self.on_change()
+            if self._adopt:
+                self.started_fleet.tasks.sweep()
         return self.started_fleet
 
     @property
@@ -83,9 +85,11 @@ class Router:
     def situation(self, only: Collection[str] | None = None) -> "RouterSituation":
         return RouterSituation(self, only)
 
-    def turn(self, *, think: bool = False, only: Collection[str] | None = None) -> Turn:
+    async def turn(self, *, think: bool = False, only: Collection[str] | None = None) -> Turn:
         """`only`: withhold the local tools, and every worker but these."""
         self.refresh()
+        self.connect()
+        await self.claude.load()
         situation = self.situation(only)
         return Turn(self.claude, self.host, self.conversation, situation, self.emit, think=think)
 
@@ -110,10 +114,14 @@ class Router:
             self.emit(events.Notice(f"Applied the changes to {self.host.config_file.path.name}."))
             if self.started_fleet:
                 self.started_fleet.roster.apply(config.workers)
-        if config.workers or self.started_fleet:
-            tasks = self.fleet.tasks
-            if self._adopt:
-                tasks.sweep()
+        if self.started_fleet and self._adopt:
+            self.started_fleet.tasks.sweep()
+        if self.attended:
+            self.connect()
+
+    def connect(self) -> "Fleet | None":
+        """Start on the workers, if there are any. Unattended, that waits until they are needed."""
+        return self.fleet if self._config.workers else self.started_fleet
 
     def foreground(self) -> list[Task]:
         runs = self.started_fleet.tasks.runs.values() if self.started_fleet else ()
@@ -170,7 +178,7 @@ class RouterSituation:
         router, machines = self._router, []
         tools = local_tools() if self._only is None else ()
         toolset = Toolset(tools)
-        if router.started_fleet and router.fleet.roster.workers:
+        if router.connect() and router.fleet.roster.workers:
             await router.fleet.settle()
             orders, catalog = router.orders(self._only), router.fleet.catalog
             toolset = Toolset([*tools, *catalog.tools(orders)], catalog.explain(orders))

@@ -14,6 +14,8 @@ from core.terminal.table import fit
 FRAME_SECONDS = 0.1
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 MOST_ROWS = 10
+# Someone is waiting for these, so they are shown at once rather than with the next frame.
+AWAITED = events.TaskAnnounced | events.Output | events.Table
 STYLE_CODE = re.compile(r"\x1b\[[\d;]*m")
 
 
@@ -54,6 +56,8 @@ class Screen:
             if isinstance(event, events.Steered | events.TaskAnnounced):
                 self.blank_line()
             self.print(lines)
+        if isinstance(event, AWAITED):
+            self._redraw()
         return self.next_frame()
 
     def print(self, lines: list[str]) -> None:

@@ -80,9 +80,10 @@ class Session:
         self, text: str, *, think: bool = False, only: Collection[str] | None = None
     ) -> int:
         self.hush()
+        turn = await self.router.turn(think=think, only=only)
         self.in_turn = True
         try:
-            ending = await self.router.turn(think=think, only=only).run(text)
+            ending = await turn.run(text)
         finally:
             self.in_turn = False
         if ending.status == "interrupted":

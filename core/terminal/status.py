@@ -39,5 +39,7 @@ class StatusBar:
                 self._cost = (
                     f"{spent.cost}, {spent.cache_share:.0%} cached" if spent.requests else ""
                 )
-        parts.append(self._cost if router.claude.has_key else "no API key")
+        parts.append(
+            "no API key" if router.claude.loaded and not router.claude.has_key else self._cost
+        )
         return " · ".join(filter(None, parts))

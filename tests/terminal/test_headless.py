@@ -87,6 +87,15 @@ def test_with_no_worker_a_turn_never_imports_mcp(program, api):
     assert "anthropic" in imported and not {"mcp", "prompt_toolkit", "genai_prices"} & imported
 
 
+def test_a_command_loads_only_the_sdk_that_it_needs(program, workers):
+    router = program(workers[0])
+    router.argv.insert(1, "-Ximporttime")
+    for command, needed in {"/help": set(), "/sh alpha true": {"mcp"}}.items():
+        done = router.run("-p", command)
+        imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+        assert done.returncode == 0 and imported & {"mcp", "anthropic"} == needed
+
+
 def test_the_prompt_needs_neither_sdk():
     probe = "import sys, main, core.cli; print({'anthropic', 'mcp', 'pydantic', 'rich'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", probe], cwd=ROOT, text=True) == "set()\n"

@@ -133,7 +133,8 @@ async def compact(session: "Session", argument: str) -> None:
     if not session.router.conversation.entries:
         raise ToolError("There is nothing to compact yet.")
     with live_row(session, "/compact", ""):
-        await session.router.turn().compact(mid_turn=False)
+        turn = await session.router.turn()
+        await turn.compact(mid_turn=False)
 
 
 @command("/model [ID]")

@@ -23,7 +23,7 @@ AUDIT_TEXT = 400
 async def tasks(session: "Session", argument: str) -> None:
     """List tasks, or show all of one's result"""
     router = session.router
-    if router.started_fleet and router.fleet.tasks.runs:
+    if router.ledger.open_tasks() and router.connect():
         await router.fleet.settle()
     if argument:
         found = [t for t in _find(session, argument) if t.id == argument.lower()] or _find(
