@@ -170,3 +170,14 @@ def test_the_manual_lists_every_flag():
     manual = (ROOT / "docs/workers.md").read_text()
     flags = re.findall(r"--[a-z-]+", cli.parser().format_usage())
     assert [flag for flag in flags if f"`{flag}`" not in manual] == []
+
+
+@pytest.mark.parametrize("flags", [["--allow-plaintext"], ["--ssl-certfile", __file__]])
+def test_tls_or_a_waiver_permits_other_addresses(monkeypatch, flags):
+    monkeypatch.setenv("RESEARCHMESH_MCP_TOKEN", TOKEN)
+    assert cli._unsafe(cli.parser().parse_args(["--host", "box.example", *flags])) is None
+
+
+def test_a_task_that_runs_out_of_steps_is_an_error(wire, worker_api):
+    result = wire.run("$ true\n" * 75 + "say one too many")
+    assert result["isError"] and "75" in text(result) and len(worker_api.requests) == 75

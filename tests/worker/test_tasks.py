@@ -1,6 +1,7 @@
 """The Tasks extension on the wire, and the queue behind it."""
 
 import datetime
+import json
 
 import pytest
 
@@ -127,3 +128,16 @@ def test_a_cancelled_resend_stops_the_task_or_keeps_it_from_starting(wire, held)
     (pid,) = wait_for(held.runs)
     wire.reaches(wire.submit(held.task, late | {"cancelled": True}), "cancelled")
     assert held.runs() == [pid] and not is_running(pid)
+
+
+@pytest.mark.parametrize("tool", ["python", "interactive_run"])
+def test_a_cancel_ends_the_children_of_other_tools_too(wire, held, tool):
+    command = held.step[2:]
+    code = f"import subprocess; subprocess.run({command!r}, shell=True)"
+    id = wire.submit(
+        f"{tool} {json.dumps({'code': code} if tool == 'python' else {'command': command})}"
+    )
+    (pid,) = wait_for(held.runs)
+    wire.cancel(id)
+    wire.reaches(id, "cancelled")
+    wait_for(lambda: not is_running(pid), 10)

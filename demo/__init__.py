@@ -1,0 +1,1 @@
+"""Three real workers, a real router and a scripted model, on loopback."""
