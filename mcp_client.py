@@ -5,65 +5,28 @@ Run as a script, it connects to each configured worker and lists its tools.
 
 import asyncio
 import contextlib
-import contextvars
-import functools
-import os
-import re
-import shlex
-import signal
-import ssl
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from http import HTTPStatus
 from typing import Any, Self
 
 import httpx2
 import mcp
 import pydantic
 from mcp import types
-from mcp.client.sse import sse_client
-from mcp.client.streamable_http import streamable_http_client
+from mcp.client.oauth import OAuthError
 
-from core.config import ConfigError, Server, expand, find_config
+from core.config import ConfigError, Server, find_config
+from core.link.faults import LinkError, ServerError, explain, http_status, last_words
+from core.link.oauth import Login
+from core.link.stdio import Child
+from core.link.web import CONNECT_SECONDS, http_client, http_transport, seen_statuses
+
+__all__ = ["Connection", "LinkError", "Payload", "ServerError"]
 
 Json = dict[str, Any]
 
-CONNECT_SECONDS = 15
 CLOSE_SECONDS = 6
-LARGEST_MESSAGE = 256 * 2**20
 MOST_TOOLS = 10_000
-LOG_BYTES = 16_384
-SSH_OPTIONS = (
-    "BatchMode=yes",
-    "ServerAliveInterval=5",
-    "ServerAliveCountMax=3",
-    "ConnectTimeout=10",
-)
-SSH_VARIABLES = ("SSH_AUTH_SOCK", "KRB5CCNAME", "XDG_RUNTIME_DIR")
-SSH_ADVICE = {
-    "IDENTIFICATION HAS CHANGED": "its ssh host key has changed. Find out why, then update known_hosts",
-    "Host key verification failed": "its ssh host key is unknown. Run `{ssh}` once and accept the key",
-    "Permission denied \\(": "ssh did not accept your key. Use ssh-add or ssh-copy-id until `{ssh}` asks for nothing",
-    "researchmesh-worker.*(not found|No such file)": "researchmesh-worker is not installed there, or needs remote_command",
-}
-
-_statuses: contextvars.ContextVar[list[int]] = contextvars.ContextVar("statuses")
-
-
-class LinkError(Exception):
-    """No answer came. Unless `sent` is false, the request may still have been carried out."""
-
-    def __init__(self, reason: str, *, sent: bool = True) -> None:
-        super().__init__(reason)
-        self.sent = sent
-
-
-class ServerError(Exception):
-    """The server answered with an error, or with something that is not MCP."""
-
-    def __init__(self, message: str, code: int = 0) -> None:
-        super().__init__(message)
-        self.code = code
 
 
 class Payload(pydantic.BaseModel, extra="allow"):
@@ -73,7 +36,7 @@ class Payload(pydantic.BaseModel, extra="allow"):
 class Connection:
     """Single-use. A task of its own holds the SDK's client, which must be left where entered."""
 
-    def __init__(self, server: Server, auth: httpx2.Auth | None = None, **options: Any) -> None:
+    def __init__(self, server: Server, login: Login | None = None, **options: Any) -> None:
         """`options` go to the SDK's Client."""
         self.server = server
         self.tools: list[Json] = []
@@ -81,10 +44,9 @@ class Connection:
         self.on_tools_changed: Callable[[], None] = lambda: None
         self.lost: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self.http: httpx2.AsyncClient | None = None
-        self._auth = auth
+        self._login = login or Login(server)
         self._options = options
-        self._log = bytearray()
-        self._read_log: Callable[[], None] = lambda: None
+        self._child = Child()
         self._ready = asyncio.Event()
         self._tools_stale = asyncio.Event()
 
@@ -94,7 +56,7 @@ class Connection:
             async with asyncio.timeout(CONNECT_SECONDS):
                 await self._ready.wait()
         except TimeoutError:
-            self.drop(f"no answer in {CONNECT_SECONDS} s{self._last_words()}")
+            self.drop(f"no answer in {CONNECT_SECONDS} s{last_words(self.log)}")
         except asyncio.CancelledError:
             await self.__aexit__()
             raise
@@ -117,8 +79,7 @@ class Connection:
     @property
     def log(self) -> str:
         """The end of what a stdio server has written to its standard error."""
-        self._read_log()
-        return self._log.decode(errors="replace")
+        return self._child.log
 
     async def list_tools(self) -> None:
         tools: list[Json] = []
@@ -157,10 +118,10 @@ class Connection:
 
     async def _own(self) -> None:
         statuses: list[int] = []
-        _statuses.set(statuses)
+        seen_statuses.set(statuses)
         try:
             async with contextlib.AsyncExitStack() as stack:
-                transport = self._http(stack) if self.server.url else self._stdio(stack)
+                transport = await self._transport(stack)
                 self._client = client = mcp.Client(
                     _noticing_the_end(transport, self._ended),
                     message_handler=self._notified,
@@ -212,84 +173,33 @@ class Connection:
             self._tools_stale.set()
             await asyncio.sleep(pause := min(pause * 2, 60))
 
-    def _http(self, stack: contextlib.AsyncExitStack) -> Any:
-        url = _resolved(self.server.url or "")
-        headers = {name: _resolved(value) for name, value in self.server.headers.items()}
-        if self.server.token_env:
-            headers["Authorization"] = f"Bearer {_resolved(f'${self.server.token_env}').strip()}"
-        if not all(value.isascii() and value.isprintable() for value in headers.values()):
-            raise ConfigError("its token or a header has characters that HTTP cannot carry")
-        self.http = client = httpx2.AsyncClient(
-            headers=headers,
-            auth=self._auth,
-            verify=_trust_store(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")),
-            timeout=httpx2.Timeout(CONNECT_SECONDS, read=None),  # Deadlines belong to the calls.
-            limits=httpx2.Limits(max_connections=None, keepalive_expiry=4),
-            event_hooks={"response": [_record_status]},
-        )
-        stack.push_async_callback(client.aclose)
-        if self.server.uses_sse:
-            return sse_client(
-                url,
-                httpx_client_factory=lambda *_, **__: client,
-                max_sse_event_size=LARGEST_MESSAGE,
-            )
-        return streamable_http_client(
-            url,
-            http_client=client,
-            max_sse_event_size=LARGEST_MESSAGE,
-            keep_open_on_network_error=True,
-        )
+    async def _transport(self, stack: contextlib.AsyncExitStack) -> Any:
+        if not self.server.url:
+            return self._child.transport(self.server, stack)
+        self.http = await http_client(self.server, self._login)
+        stack.push_async_callback(self.http.aclose)
+        return http_transport(self.server, self.http)
 
-    def _stdio(self, stack: contextlib.AsyncExitStack) -> Any:
-        loop, (reader, writer) = asyncio.get_running_loop(), os.pipe()
-        os.set_blocking(reader, False)
-        leader: list[int] = []
-
-        def read_log() -> None:
-            with contextlib.suppress(BlockingIOError):
-                self._log += os.read(reader, 2**20)
-                if not leader and (pid := re.search(rb"(?m)^(\d+)\n", self._log)):
-                    leader.append(int(pid[1]))
-                    del self._log[: pid.end()]
-                del self._log[:-LOG_BYTES]
-
-        def finish() -> None:
-            read_log()
-            self._read_log = lambda: None
-            loop.remove_reader(reader)
-            os.close(reader)
-            # The SDK signals nobody when the server exits in time and leaves children behind.
-            for pid in leader:
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.killpg(pid, signal.SIGKILL)
-
-        self._read_log = read_log
-        loop.add_reader(reader, read_log)
-        stack.callback(finish)
-        errlog = stack.enter_context(open(writer, "w"))  # noqa: SIM115
-        argv, env = _command(self.server)
-        # The SDK hides the child's pid, so a shell reports its own and then becomes the server.
-        arguments = ["-c", 'echo $$ >&2; exec "$@"', "sh", *argv]
-        cwd = self.server.cwd and expand(self.server.cwd)
-        return mcp.stdio_client(
-            mcp.StdioServerParameters(command="/bin/sh", args=arguments, env=env, cwd=cwd), errlog
-        )
+    def _explain(self, error: BaseException, statuses: list[int]) -> str:
+        return explain(self.server, error, statuses, self.log)
 
     @contextlib.contextmanager
     def _translated(self) -> Iterator[None]:
         if self.lost.done():
             raise LinkError(self.lost.result(), sent=False)
         statuses: list[int] = []
-        token = _statuses.set(statuses)
+        token = seen_statuses.set(statuses)
         try:
             yield
+        except OAuthError as error:
+            # The server turned this one request away; the link and its other calls are sound.
+            raise ServerError(self._explain(error, statuses)) from error
         except (mcp.MCPError, RuntimeError, ValueError) as error:
             status = statuses[-1] if statuses else 200
             broken = mcp.ConnectionClosedError | mcp.RequestTimeoutError | mcp.SessionNotFoundError
             turned_away = status in (401, 403, 421) or isinstance(error, mcp.SessionNotFoundError)
             if not (isinstance(error, broken) or turned_away or status > 500 or self.lost.done()):
-                reason = _http_status(status) if status in (413, 429) else str(error)[:2000]
+                reason = http_status(status) if status in (413, 429) else str(error)[:2000]
                 raise ServerError(reason, getattr(error, "code", 0)) from error
             self.drop(reason := self._explain(error, statuses))
             unsent = isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
@@ -297,91 +207,7 @@ class Connection:
             began = any(200 <= earlier < 300 for earlier in statuses)
             raise LinkError(reason, sent=began or not (unsent or turned_away)) from error
         finally:
-            _statuses.reset(token)
-
-    def _explain(self, error: BaseException, statuses: list[int]) -> str:
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
-        if isinstance(error, ConfigError | LinkError | ServerError):
-            return str(error)
-        if statuses and statuses[-1] >= 400:
-            return _http_status(statuses[-1]) + self._status_advice(statuses[-1])
-        if isinstance(error, mcp.RequestTimeoutError):
-            return "it stopped answering"
-        if not isinstance(error, mcp.ConnectionClosedError | EOFError | httpx2.HTTPError):
-            return f"{error}{self._last_words()}"
-        if self.server.url:
-            return _network_fault(error)
-        for pattern, advice in SSH_ADVICE.items() if self.server.ssh else ():
-            if re.search(pattern, self.log):
-                return advice.format(ssh=shlex.join(["ssh", *self.server.ssh_arguments]))
-        return f"{'ssh' if self.server.ssh else 'the process'} ended{self._last_words()}"
-
-    def _status_advice(self, status: int) -> str:
-        if status in (401, 403) and self.server.token_env:
-            return f": it refused the token in ${self.server.token_env}"
-        if status == 421:
-            return ": start the worker with --allowed-host and the name in this url"
-        if status == 401:
-            return f": set token_env, or run /login {self.server.name}"
-        return ": check the url's path and transport" if status in (404, 405) else ""
-
-    def _last_words(self) -> str:
-        lines = [line.strip()[-200:] for line in self.log.splitlines() if line.strip()]
-        return f": {' | '.join(lines[-2:])}" if lines else ""
-
-
-def _command(server: Server) -> tuple[list[str], dict[str, str]]:
-    if server.command:
-        # A value that is only an unset variable is left out, as it is from this environment.
-        env = {
-            k: expand(v)
-            for k, v in server.env.items()
-            if not re.fullmatch(r"\$\{?\w+\}?", v) or expand(v) != v
-        }
-        return [expand(word) for word in server.command], env
-    command = server.remote_command or "researchmesh-worker --attach"
-    command = command if isinstance(command, str) else shlex.join(command)
-    login = shlex.quote(f'export PATH="$PATH:$HOME/.local/bin"; {command}')
-    *options, destination = map(expand, server.ssh_arguments)
-    # The user's options come first, because ssh keeps the first value that it is given.
-    argv = ["ssh", *options, "-T", *(f"-o{option}" for option in SSH_OPTIONS), "--", destination]
-    env = {name: os.environ[name] for name in SSH_VARIABLES if name in os.environ}
-    return [*argv, f'exec "$SHELL" -l -c {login}'], env
-
-
-def _resolved(text: str) -> str:
-    for name in re.findall(r"\$\{?(?:env:)?([A-Za-z_]\w*+)(?!:-)", text):
-        if not os.environ.get(name):
-            raise ConfigError(f"${name} is not set. Export it and start again")
-    return expand(text)
-
-
-@functools.cache
-def _trust_store(*overrides: str | None) -> ssl.SSLContext:
-    """Shared, because loading it takes longer than connecting to a worker."""
-    return httpx2.create_ssl_context()
-
-
-async def _record_status(response: httpx2.Response) -> None:
-    # The SDK reports most statuses as one anonymous error.
-    _statuses.get([]).append(response.status_code)
-
-
-def _http_status(status: int) -> str:
-    return f"HTTP {status} {HTTPStatus(status).phrase if status in set(HTTPStatus) else ''}".strip()
-
-
-def _network_fault(error: BaseException) -> str:
-    while cause := error.__cause__ or error.__context__:
-        error = cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else cause
-        if isinstance(error, ssl.SSLCertVerificationError):
-            return f"its certificate is not trusted ({error.verify_message}); see SSL_CERT_FILE"
-        if isinstance(error, ConnectionRefusedError):
-            return "connection refused"
-        if isinstance(error, OSError) and error.strerror:
-            return f"the connection failed: {error.strerror}"
-    return "the connection was lost"
+            seen_statuses.reset(token)
 
 
 def _as_json(model: pydantic.BaseModel) -> Json:

@@ -1,6 +1,6 @@
 """config.toml as typed settings."""
 
-from core.config.loader import ConfigFile, find_config
+from core.config.loader import ConfigFile, find_config, logins_dir
 from core.config.reader import ConfigError, closest
 from core.config.settings import (
     Config,
@@ -12,6 +12,7 @@ from core.config.settings import (
     display_size,
     expand,
     legal_name,
+    resolved,
 )
 
 __all__ = [
@@ -28,4 +29,6 @@ __all__ = [
     "expand",
     "find_config",
     "legal_name",
+    "logins_dir",
+    "resolved",
 ]

@@ -25,6 +25,11 @@ def find_config(given: str | None, program: str = paths.ROUTER) -> "ConfigFile":
     return ConfigFile(paths.config_dir(program) / "config.toml")
 
 
+def logins_dir() -> Path:
+    """Where OAuth tokens are kept. The first login creates it."""
+    return paths.state_dir(paths.ROUTER) / "logins"
+
+
 class ConfigFile:
     """A config file that may be edited while the program runs."""
 
@@ -89,7 +94,7 @@ def _named(servers: tuple[Server, ...]) -> list[Server]:
 def _with_legal_names(servers: list[Server]) -> tuple[Server, ...]:
     renamed: dict[str, Server] = {}
     for server in servers:
-        name = base = legal_name(server.name)
+        name = base = legal_name(server.name) or f"server_{len(renamed)}"
         suffix = 1
         while name in renamed:
             suffix += 1

@@ -9,6 +9,12 @@ from urllib.parse import urlsplit
 from core.config.reader import ConfigError
 
 VARIABLE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{(?:env:)?([A-Za-z_]\w*)(?::-([^}]*))?\})")
+SECRET_NAME = re.compile(
+    r"(?i)token|key|secret|passw|auth(?!or(?!ization))|credential|cookie|(^|_)(pat|pass)$"
+)
+PLACE_NAME = re.compile(r"(?i)[_-](path|file|dir|url|uri|sock|mode|type|method)$")
+URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
+SHORTEST_SECRET = 8  # Masking a value such as "false" would corrupt ordinary results.
 
 
 def expand(text: str) -> str:
@@ -21,6 +27,15 @@ def expand(text: str) -> str:
         return os.environ.get(name, match[0])
 
     return VARIABLE.sub(value, os.path.expanduser(text))
+
+
+def resolved(text: str) -> str:
+    """`expand`, for text that is of no use with a variable missing."""
+    for match in VARIABLE.finditer(text):
+        name = match[1] or match[2]
+        if match[3] is None and not os.environ.get(name):
+            raise ConfigError(f"${name} is not set. Export it and start again")
+    return expand(text)
 
 
 def legal_name(name: str) -> str:
@@ -62,6 +77,19 @@ class Router:
 
 
 @dataclass(frozen=True)
+class OAuthClient:
+    """For an authorization server that takes only clients registered by hand."""
+
+    issuer: str
+    client_id: str
+    client_secret_env: str | None = None
+    redirect_uri: str | None = None
+
+    def __post_init__(self) -> None:
+        _check_variable_name("client_secret_env", self.client_secret_env)
+
+
+@dataclass(frozen=True)
 class Server:
     name: str = ""
     description: str = ""
@@ -72,6 +100,7 @@ class Server:
     token_env: str | None = None
     transport: Literal["sse", "http"] | None = None
     headers: dict[str, str] = field(default_factory=dict)
+    oauth: OAuthClient | None = None
     command: tuple[str, ...] | None = None
     env: dict[str, str] = field(default_factory=dict)
     cwd: str | None = None
@@ -80,7 +109,7 @@ class Server:
 
     def __post_init__(self) -> None:
         companions = {
-            "url": ("token_env", "transport", "headers"),
+            "url": ("token_env", "transport", "headers", "oauth"),
             "command": ("env", "cwd"),
             "ssh": ("remote_command",),
         }
@@ -104,6 +133,21 @@ class Server:
     @property
     def ssh_arguments(self) -> tuple[str, ...]:
         return (self.ssh,) if isinstance(self.ssh, str) else self.ssh or ()
+
+    @property
+    def sends_own_token(self) -> bool:
+        return bool(self.token_env) or "authorization" in map(str.lower, self.headers)
+
+    @property
+    def secret_values(self) -> list[str]:
+        """Other clients' files hold tokens as they are, where ours name a variable."""
+        found = URL_PASSWORD.findall(expand(" ".join([self.url or "", *(self.command or ())])))
+        for name, written in [*self.headers.items(), *self.env.items()]:
+            value = re.sub(r"(?i)^(bearer|basic|token) +", "", expand(written))
+            found += URL_PASSWORD.findall(value)
+            if SECRET_NAME.search(name) and not PLACE_NAME.search(name):
+                found.append(value)
+        return [v for v in found if len(v) >= SHORTEST_SECRET and not VARIABLE.fullmatch(v)]
 
     @property
     def uses_sse(self) -> bool:
@@ -187,10 +231,15 @@ class Config:
         return [server for server in self.mcp.servers if server.enabled and self.mcp.enabled]
 
     @property
+    def secret_values(self) -> list[str]:
+        return [value for server in self.mcp.servers for value in server.secret_values]
+
+    @property
     def secret_variables(self) -> list[str]:
         names = [server.token_env for server in self.mcp.servers]
         names += [section.api_key_env for section in (self.embeddings, self.vision) if section]
         for server in self.mcp.servers:
+            names.append(server.oauth.client_secret_env if server.oauth else None)
             for value in server.headers.values():
                 names += [match[1] or match[2] for match in VARIABLE.finditer(value)]
         return [name for name in names if name]

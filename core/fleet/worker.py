@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import hashlib
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -14,6 +14,7 @@ from mcp.client import ClientExtension, NotificationBinding, ResultClaim
 from core import VERSION, events, protocol
 from core.config import Server, expand
 from core.fleet import forms
+from core.link.oauth import Login
 from core.secrets import Secrets
 from core.toolspec import Json
 from core.waiting import Signal
@@ -47,6 +48,7 @@ class Worker:
         self.log = ""
         self.task_listeners: dict[str, Callable[[Json], None]] = {}
         self.changed = Signal()
+        self.login = Login(server, around.secrets.add_value)
         self._around = around
         self._attempts = 0
         self._fails_slowly = False
@@ -98,6 +100,19 @@ class Worker:
         self._hurry = True
         self.changed.notify()
 
+    async def sign_in(self, show: Callable[[str, str], Awaitable[None]]) -> None:
+        """Log in, and connect with the new tokens. A link that has a login reads them itself."""
+        await self.probe_if_down()  # Its refusal says where to log in.
+        await self.login.sign_in(show)
+        if (link := self.link) and link.http and not link.http.auth:
+            link.drop("it is reconnecting with the new login")
+        self._fails_slowly = False
+        attempts = self._attempts
+        if not self.link:
+            self.retry_now()
+            await self.changed.until(lambda: self._attempts > attempts)
+        await self.connected()
+
     async def probe(self, timeout: float) -> None:
         """Measure the round trip, and find out whether a quiet link is still there."""
         start = time.monotonic()
@@ -132,6 +147,8 @@ class Worker:
             except LinkError as error:
                 self._fails_slowly = time.monotonic() - started > QUICK_ATTEMPT
                 self._went_down(str(error))
+                if not self.connection:  # Never up, so it is not merely restarting.
+                    pause = max(pause, 1)
             self.log = self._around.secrets.clean(connection.log)
             await self.changed.until(lambda: self._hurry, pause)
             pause = min(max(pause * 2, 0.1), self._around.longest_pause(self))
@@ -139,6 +156,7 @@ class Worker:
     def _new_connection(self) -> Connection:
         return Connection(
             self.server,
+            self.login,
             client_info=types.Implementation(name="researchmesh-router", version=VERSION),
             elicitation_callback=self._elicit,
             extensions=[TasksExtension(self._task_pushed)],

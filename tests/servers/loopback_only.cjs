@@ -1,7 +1,8 @@
-// Preloaded into server-everything, which has no option for its host and would take every interface.
+// Preloaded into Node servers that have no option for their host and would take every interface.
+// Passing a host to listen() would make it asynchronous, and some read their port straight after.
 const { Server } = require("node:net");
-const listen = Server.prototype.listen;
+const bind = Server.prototype._listen2;
 
-Server.prototype.listen = function (port, ...rest) {
-  return listen.call(this, port, "127.0.0.1", rest.find((item) => typeof item === "function"));
+Server.prototype._listen2 = function (address, port, family, ...rest) {
+  return bind.call(this, address ?? "127.0.0.1", port, address ? family : 4, ...rest);
 };

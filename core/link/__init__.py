@@ -1,0 +1,1 @@
+"""The parts of an MCP connection: transports, logins, and the wording of faults."""
