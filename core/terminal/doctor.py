@@ -88,7 +88,8 @@ class Doctor:
             )
 
     async def _workers(self, router: Router) -> None:
-        for worker in router.fleet.roster.workers.values() if router.started_fleet else ():
+        fleet = router.connect()
+        for worker in fleet.roster.workers.values() if fleet else ():
             await worker.probe_if_down()
             if not worker.link:
                 self.report("FAIL", worker.name, worker.reason)
