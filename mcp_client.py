@@ -192,8 +192,11 @@ class Connection:
         try:
             yield
         except OAuthError as error:
-            # The server turned this one request away; the link and its other calls are sound.
-            raise ServerError(self._explain(error, statuses)) from error
+            reason = self._explain(error, statuses)
+            if error.reason == "insufficient_scope":  # The link and its other calls are sound.
+                raise ServerError(reason) from error
+            self.drop(reason)
+            raise LinkError(reason, sent=_began(statuses)) from error
         except (mcp.MCPError, RuntimeError, ValueError) as error:
             status = statuses[-1] if statuses else 200
             broken = mcp.ConnectionClosedError | mcp.RequestTimeoutError | mcp.SessionNotFoundError
@@ -203,11 +206,14 @@ class Connection:
                 raise ServerError(reason, getattr(error, "code", 0)) from error
             self.drop(reason := self._explain(error, statuses))
             unsent = isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
-            # An earlier round of the same call, such as a question, may have been answered.
-            began = any(200 <= earlier < 300 for earlier in statuses)
-            raise LinkError(reason, sent=began or not (unsent or turned_away)) from error
+            raise LinkError(reason, sent=_began(statuses) or not (unsent or turned_away)) from error
         finally:
             seen_statuses.reset(token)
+
+
+def _began(statuses: list[int]) -> bool:
+    """An earlier round of the same call, such as a question, may have been answered."""
+    return any(200 <= status < 300 for status in statuses)
 
 
 def _as_json(model: pydantic.BaseModel) -> Json:

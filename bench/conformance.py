@@ -64,7 +64,9 @@ async def act_as_user(url):
         # The suite hands over credentials, but not the issuer that a user would be told.
         found = await oauth.BrowserAuth("bench").for_server(url).discover()
         os.environ["CLIENT_SECRET"] = given["client_secret"]
-        client = OAuthClient(found.authorization_server.issuer, given["client_id"], "CLIENT_SECRET")
+        issuer = found.authorization_server.issuer
+        grant = "client_credentials" if "client-credentials" in given["name"] else "browser"
+        client = OAuthClient(issuer, given["client_id"], "CLIENT_SECRET", grant=grant)
     roster = Roster(lambda event: None, press_enter, Secrets())
     roster.apply([Server(name="suite", url=url, oauth=client)])
     worker = roster.named("suite")

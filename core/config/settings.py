@@ -84,9 +84,13 @@ class OAuthClient:
     client_id: str
     client_secret_env: str | None = None
     redirect_uri: str | None = None
+    scopes: tuple[str, ...] = ()
+    grant: Literal["browser", "client_credentials"] = "browser"
 
     def __post_init__(self) -> None:
         _check_variable_name("client_secret_env", self.client_secret_env)
+        if self.grant == "client_credentials" and not self.client_secret_env:
+            raise ConfigError('this grant needs client_secret_env = "MY_SECRET".')
 
 
 @dataclass(frozen=True)

@@ -18,12 +18,18 @@ class Login:
         self._on_secret = on_secret
         self._challenge: oauth.Challenge | None = None
 
+    @property
+    def is_automatic(self) -> bool:
+        return bool(self._server.oauth and self._server.oauth.grant == "client_credentials")
+
     def observe(self, response: httpx2.Response) -> None:
         if response.status_code in (401, 403):
             self._challenge = oauth.Challenge.from_response(response, self._url)
 
     async def saved(self) -> oauth.UserAuth | None:
         """It has no authorization handler, so it can refresh but never open a browser."""
+        if self.is_automatic:
+            return self._auth()
         if self._server.sends_own_token or not logins_dir().exists():
             return None
         auth = self._auth()
@@ -58,6 +64,8 @@ class Login:
             client=oauth.RegisteredClient(
                 issuer=given.issuer, client_id=given.client_id, client_secret=secret
             ),
+            grant=oauth.client_credentials if self.is_automatic else None,
+            scopes=given.scopes if given.scopes or self.is_automatic else None,
             redirect_uri=given.redirect_uri,
             allow_fixed_redirect_uri=bool(given.redirect_uri),
         )
@@ -81,7 +89,7 @@ class _ReportingStore(oauth.FileOAuthStore):
     def _reported(self, key: oauth.StoreKey, value: str | None) -> str | None:
         stored = (
             oauth.StoredTokens.model_validate_json(value)
-            if value and key.kind == "tokens"
+            if value and key.kind in ("tokens", "grant_tokens")
             else None
         )
         if stored and stored.tokens:

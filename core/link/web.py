@@ -1,9 +1,11 @@
 """A server reached by URL, over SSE or streamable HTTP."""
 
+import asyncio
 import contextvars
 import functools
 import os
 import ssl
+import threading
 from typing import Any
 
 import httpx2
@@ -18,6 +20,7 @@ LARGEST_MESSAGE = 256 * 2**20
 
 # The SDK reports most statuses as one anonymous error, so each request collects its own.
 seen_statuses: contextvars.ContextVar[list[int]] = contextvars.ContextVar("statuses")
+_loading = threading.Lock()
 
 
 async def http_client(server: Server, login: Login) -> httpx2.AsyncClient:
@@ -33,7 +36,7 @@ async def http_client(server: Server, login: Login) -> httpx2.AsyncClient:
     return httpx2.AsyncClient(
         headers=headers,
         auth=await login.saved(),
-        verify=_trust_store(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")),
+        verify=await asyncio.to_thread(_shared_trust_store),
         timeout=httpx2.Timeout(CONNECT_SECONDS, read=None),  # Deadlines belong to the calls.
         limits=httpx2.Limits(max_connections=None, keepalive_expiry=4),
         event_hooks={"response": [observe]},
@@ -49,6 +52,14 @@ def http_transport(server: Server, client: httpx2.AsyncClient) -> Any:
     return streamable_http_client(
         url, http_client=client, max_sse_event_size=LARGEST_MESSAGE, keep_open_on_network_error=True
     )
+
+
+def _shared_trust_store() -> ssl.SSLContext:
+    try:
+        with _loading:
+            return _trust_store(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+    except OSError as error:
+        raise ConfigError(f"SSL_CERT_FILE or SSL_CERT_DIR is unreadable: {error}") from None
 
 
 @functools.cache

@@ -89,6 +89,8 @@ async def test_https_needs_a_trusted_certificate_and_the_right_token(tmp_path):
         servers.toy_http("--cert", files.cert, "--key", files.key, "--token", "right") as server,
     ):
         assert "SSL_CERT_FILE" in await refusal(url=server.url)
+        os.environ["SSL_CERT_FILE"] = str(tmp_path / "absent.pem")
+        assert "is unreadable" in await refusal(url=server.url)
         os.environ["SSL_CERT_FILE"] = str(files.ca)
         assert "$BOX_TOKEN is not set" in await refusal(url=server.url, token_env="BOX_TOKEN")
         os.environ["BOX_TOKEN"] = "wrong"

@@ -22,6 +22,8 @@ async def login(session: "Session", name: str) -> None:
         raise UsageError(f"{name} has no url, so there is nothing to log in to.")
     if worker.server.sends_own_token:
         raise UsageError(f"{name} has token_env or an Authorization header. Remove it to log in.")
+    if worker.login.is_automatic:
+        raise UsageError(f"{name} logs in by itself, with its client credentials.")
 
     from mcp.client.oauth import OAuthError, PreRegistrationRequiredError
 
