@@ -6,6 +6,7 @@ go down, drop packets in silence and come back; workers are killed; turns are ca
 
 import asyncio
 import contextlib
+import itertools
 import os
 import random
 import subprocess
@@ -35,6 +36,21 @@ def ip(command, pid=None):
     )
 
 
+class Model:
+    """A scripted API in a process of its own, so that its memory is not taken for the router's."""
+
+    def __init__(self, launcher, *script):
+        argv = [*launcher, sys.executable, "-m", "bench.soak", "--model", *map(str, script)]
+        self._process = subprocess.Popen(
+            argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        )
+        self.url, self.pid = self._process.stdout.readline().strip(), self._process.pid
+
+    def stop(self):
+        """How many requests it rejected, overflows aside."""
+        return int(self._process.communicate()[0])
+
+
 class Machine:
     """A namespace that outlives its worker, joined to ours by a veth pair."""
 
@@ -42,11 +58,8 @@ class Machine:
         self.name, self._link = f"m{number}", f"soak{number}"
         self._home, self._net = folder / self.name, f"10.99.{number}"
         # The worker's model runs in the namespace too, so that only the router's link is cut.
-        argv = ["unshare", "--net", sys.executable, "-m", "bench.soak", "--model"]
-        self._model = subprocess.Popen(
-            argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-        )
-        self._api_url, pid = self._model.stdout.readline().strip(), self._model.pid
+        self._model = Model(["unshare", "--net"])
+        pid = self._model.pid
         ip(f"link add {self._link} type veth peer name eth0 netns {pid}")
         for command in (f"addr add {self._net}.1/24 dev {self._link}", f"link set {self._link} up"):
             ip(command)
@@ -61,7 +74,7 @@ class Machine:
 
     def start(self):
         flags = ["--transport", "streamable-http", "--host", f"{self._net}.2", "--allow-plaintext"]
-        env = isolated_environment(self._home, self._api_url) | {"RESEARCHMESH_MCP_TOKEN": TOKEN}
+        env = isolated_environment(self._home, self._model.url) | {"RESEARCHMESH_MCP_TOKEN": TOKEN}
         argv = ["nsenter", "-n", "-t", str(self._model.pid), *WORKER, *flags]
         self.process = subprocess.Popen(argv, env=env, cwd=self._home, stderr=subprocess.DEVNULL)
 
@@ -87,7 +100,7 @@ class Machine:
     def stop(self):
         self.process.terminate()
         self.process.wait()
-        return int(self._model.communicate()[0])
+        return self._model.stop()
 
 
 class Soak:
@@ -95,19 +108,6 @@ class Soak:
         self.random, self.effects, self.counts = random.Random(seed), folder / "effects", Counter()
         self.effects.touch()
         self.machines = [Machine(number, folder) for number in range(WORKERS)]
-
-    def model(self, request):
-        if not request.tool_names:
-            return Reply("A summary.")
-        self.counts["steps"] += 1
-        if request.results and self.random.random() < 0.1:
-            return Reply("done")
-        calls = [call("bash", {"command": "true"})]
-        for machine in self.random.sample(self.machines, self.random.choice([0, 0, 1, 2])):
-            self.counts["calls written"] += 1
-            task = f"$ echo {self.counts['calls written']} >> {self.effects}"
-            calls.append(call(f"{machine.name}__delegate", {"task": task}))
-        return Reply(*calls, fault=self.random.choice([None] * 60 + ["cut", "overloaded"]))
 
     async def trouble(self):
         while True:
@@ -131,6 +131,7 @@ class Soak:
             self.counts["compactions"] += sum(
                 text.startswith("Compacted") for text in driver.notices
             )
+            self.counts["steps"] += len(driver.of(events.ReplyEnded))
             driver.events.clear()
             samples.append((me.memory_info().rss / 1e6, me.num_fds()))
         trouble.cancel()
@@ -153,32 +154,24 @@ class Soak:
 
 async def soak(folder, steps, seed):
     trial = Soak(folder, seed)
-    with ScriptedApi(context_window=40_000) as api:
-        api.respond, api.keep_requests = trial.model, False
-        environment = isolated_environment(folder / "router", api.url) | {"WORKER_TOKEN": TOKEN}
-        os.environ.clear()
-        os.environ.update(environment)
-        driver = Driver(
-            write_config(
-                folder / "config.toml",
-                [m.server for m in trial.machines],
-                router={"max_steps": 500},
-            )
-        )
-        try:
-            await until(lambda: all(w.link for w in driver.router.fleet.roster.workers.values()))
-            samples = await trial.converse(driver, steps)
-            faults = trial.check(driver.tasks)
-        finally:
-            children = psutil.Process().children(recursive=True)
-            await driver.close()
-            rejected = sum(machine.stop() for machine in trial.machines)
+    model = Model([], seed, trial.effects)
+    environment = isolated_environment(folder / "router", model.url) | {"WORKER_TOKEN": TOKEN}
+    os.environ.clear()
+    os.environ.update(environment)
+    servers = [machine.server for machine in trial.machines]
+    driver = Driver(write_config(folder / "config.toml", servers, router={"max_steps": 500}))
+    try:
+        await until(lambda: all(w.link for w in driver.router.fleet.roster.workers.values()))
+        samples = await trial.converse(driver, steps)
+        faults = trial.check(driver.tasks)
+    finally:
+        children = psutil.Process().children(recursive=True)
+        await driver.close()
+        rejected = sum(part.stop() for part in [model, *trial.machines])
     with contextlib.suppress(AssertionError):
         wait_for(lambda: not any(is_running(child.pid) for child in children), 5)
     faults["processes left"] = sum(is_running(child.pid) for child in children)
-    faults["rejected requests, overflows aside"] = rejected + sum(
-        "too long" not in r for r in api.rejections
-    )
+    faults["rejected requests, overflows aside"] = rejected
     faults["failed turns"] = sum(n for name, n in trial.counts.items() if name.startswith("failed"))
     heading("Soak")
     for name, value in [*sorted(trial.counts.items()), *faults.items()]:
@@ -187,22 +180,40 @@ async def soak(folder, steps, seed):
         "a fifth of the way": samples[len(samples) // 5],
         "the end": samples[-1],
     }.items():
-        row(f"memory at {name}, scripted API included", memory, "MB", f"{descriptors} descriptors")
+        row(f"memory at {name}", memory, "MB", f"{descriptors} descriptors")
     return int(any(faults.values()))
 
 
-def serve_model():
+def routers_model(seed, effects):
+    chance, numbers = random.Random(seed), itertools.count()
+
+    def respond(request):
+        if not request.tool_names:
+            return Reply("A summary.")
+        if request.results and chance.random() < 0.1:
+            return Reply("done")
+        calls = [
+            call(f"m{machine}__delegate", {"task": f"$ echo {next(numbers)} >> {effects}"})
+            for machine in chance.sample(range(WORKERS), chance.choice([0, 0, 1, 2]))
+        ]
+        fault = chance.choice([None] * 60 + ["cut", "overloaded"])
+        return Reply(call("bash", {"command": "true"}), *calls, fault=fault)
+
+    return respond
+
+
+def serve_model(script):
     ip("link set lo up")
-    with ScriptedApi() as api:
-        api.respond, api.keep_requests = obedient, False
+    with ScriptedApi(context_window=40_000 if script else None) as api:
+        api.respond, api.keep_requests = routers_model(*script) if script else obedient, False
         print(api.url, flush=True)
         sys.stdin.read()
-        print(len(api.rejections))
+        print(sum("too long" not in rejection for rejection in api.rejections))
 
 
 def main(arguments):
-    if arguments == ["--model"]:
-        return serve_model()
+    if arguments[:1] == ["--model"]:
+        return serve_model(arguments[1:])
     if arguments[:1] != ["--inside"]:
         os.execvp(
             "unshare",

@@ -16,10 +16,10 @@ from urllib.parse import urlsplit
 import pexpect
 import tomlkit
 
-from demo.link import Link
 from demo.story import CUT, FAILED, LAST_WORDS, PROMPT, WORK, Story
 from tests.scripted_api import ScriptedApi
 from tests.support.environment import ROOT, isolated_environment
+from tests.support.relay import Relay
 
 LABEL = "Demo: the model is scripted; the router and three workers are real processes."
 TOKEN_VARIABLE = "RESEARCHMESH_MCP_TOKEN"
@@ -89,7 +89,7 @@ def main():
 
         workers = {name: start_worker(stack, *machine(name)) for name in WORK}
         ports = {name: port_of(worker) for name, worker in workers.items()}
-        story.link = Link(ports[CUT])
+        story.link = stack.enter_context(contextlib.closing(Relay(ports[CUT])))
         servers = [
             {"name": name, "url": f"http://127.0.0.1:{port}/mcp", "token_env": TOKEN_VARIABLE}
             for name, port in (ports | {CUT: story.link.port}).items()

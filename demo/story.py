@@ -50,7 +50,7 @@ class Story:
             self.runs[name] += 1
             return Reply(call("bash", {"command": WORK[name][1]}), first_delay=PACE)
         if name == CUT:
-            self.link.cut = True
+            self.link.cut()
             threading.Thread(target=self._mend_after, args=[request], daemon=True).start()
         return Reply(request.result_texts[0].strip(), first_delay=PACE)
 
@@ -58,7 +58,8 @@ class Story:
         while not request.finished_at:
             time.sleep(0.05)
         time.sleep(PACE)
-        self.finished_while_cut, self.link.cut = not self.delivered, False
+        self.finished_while_cut = not self.delivered
+        self.link.restore()
 
     @property
     def succeeded(self):

@@ -12,7 +12,7 @@ from core.config import legal_name
 from core.fleet.schemas import COMBINATORS, adapt
 from core.tools import namespaced
 from core.toolspec import RESULT_LIMIT, UsageError
-from tests.scripted_api import Reply, call
+from tests.scripted_api import Reply, call, server_call, tool_search_result
 from tests.scripted_api.parameters import check_tool
 from tests.support.programs import write_config
 from tests.support.servers import read_log, toy_command, toy_http
@@ -132,6 +132,14 @@ async def test_500_tools_load_little_up_front_and_stay_reachable(start, api):
     assert sum(bool(tool.get("defer_loading")) for tool in tools) == 500
     assert len(json.dumps([tool for tool in tools if not tool.get("defer_loading")])) <= 25_000
     assert any("tool_search" in tool.get("type", "") for tool in tools)
+    search = server_call("tool_search_tool_bm25", {"query": "extra 7"}, id="srvtoolu_1")
+    found = tool_search_result("srvtoolu_1", ["box__extra_7"])
+    api.script(Reply(search, found, call("box__extra_7", {"text": "hi"})), "found it", "without it")
+    assert await driver.output("use the seventh") == "found it"
+    assert json.loads(api.requests[-1].result_texts[0])["tool"] == "extra_7"
+    # The history now refers to a tool that is no longer declared.
+    write_config(driver.config, [])
+    assert (await driver.output("and now?")).endswith("without it")
 
 
 async def test_a_worker_that_is_late_or_crashes_comes_back_and_harms_no_other(start, box):

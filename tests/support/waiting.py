@@ -7,11 +7,12 @@ import socket
 import time
 
 import psutil
-import pytest
 
 
 def need(*programs):
     """Skip the test when a system program is absent. In CI that is a failure."""
+    import pytest  # The demo uses this module without the test packages.
+
     for program in programs:
         if not shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin"):
             pytest.skip(f"{program} is not installed")
