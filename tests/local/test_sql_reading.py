@@ -201,6 +201,41 @@ def test_a_total_below_a_long_file_is_not_counted_twice(ask, long_file):
     assert ask(long_file(1, "a,1") + "Total,30051\n", "SELECT sum(v) FROM 'f.csv'")[0] == ["30051"]
 
 
+@pytest.mark.parametrize(
+    ("odd", "counted", "warning"),
+    [
+        (",", 0, None),
+        (" , ", 0, None),
+        (",5", 1, None),
+        ("k,v", 0, "1 row left out, repeating the header"),
+        ("Subtotal,30000", 1, "1 row labelled as a total.*Subtotal, 30000"),
+        ("East Total,30000", 1, "1 row labelled as a total.*East Total"),
+        ("ИТОГО:,30000", 1, "1 row labelled as a total"),
+        ("Totally,1", 1, None),
+    ],
+)
+def test_an_odd_row_far_down_a_file_is_treated_alike_at_any_size(
+    ask, long_file, odd, counted, warning
+):
+    rows, account = ask(long_file(1, odd), "SELECT count(*) FROM 'f.csv'")
+    assert rows == [str(30_050 + counted)]
+    assert re.search(warning, account) if warning else "Warning" not in account
+
+
+def test_a_row_of_null_words_is_not_taken_for_an_empty_one(ask, long_file):
+    query = "SELECT count(*), count(k) FROM read_csv('f.csv', nullstr='NA')"
+    assert ask(long_file(1, "NA,NA\n,"), query)[0] == ["30051 | 30050"]
+
+
+@pytest.mark.parametrize("name", ["Order Date", "shippedOn", "Buchungsdatum", "due"])
+def test_serial_numbers_under_a_date_heading_are_named_with_their_conversion(ask, name):
+    content = f"{name},salary\n45407,45407\n45408.75,52000\n"
+    (warning,) = re.findall("Warning: .*", ask(content)[1])
+    assert f"column {name} " in warning and "45407 would be 2024-04-25" in warning
+    query = f"SELECT {warning.partition('use ')[2].rstrip('.')} FROM 'f.csv'"
+    assert ask(content, query)[0] == ["2024-04-25", "2024-04-26"]
+
+
 def test_a_retried_statement_takes_effect_once(ask, long_file):
     query = "CREATE TABLE t (v DOUBLE); INSERT INTO t SELECT v FROM 'f.csv'; SELECT count(*) FROM t"
     assert ask(long_file(1, "a,1.5"), query)[0][-1] == "30051"

@@ -81,7 +81,8 @@ class Columns:
         if self.dates_only:
             return dates.read(values) or _as_text(survey, list(self.evidence[name]))
         if not survey.others and survey.forms.keys() != {"special"}:
-            return numbers.read(survey, habits, guarded=not self.settled)
+            reading = numbers.read(survey, habits, guarded=not self.settled)
+            return dates.doubting_serials(name, values, reading)
         if all(value.lower() in ("true", "false") for value in values):
             return Reading(
                 "BOOLEAN", f"CAST(trim({VALUE}) AS BOOLEAN)", matches("(?i) *(true|false) *")
@@ -123,7 +124,7 @@ class Columns:
     @property
     def in_doubt(self) -> bool:
         """Whether there is an ambiguity that more rows could resolve."""
-        return any(reading.check and reading.warning for reading in self.readings.values())
+        return any(r.check and r.warning and r.type == "VARCHAR" for r in self.readings.values())
 
     def settle(self) -> None:
         """Gather values that fail their checks, and decide again, until none does."""

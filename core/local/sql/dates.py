@@ -1,10 +1,11 @@
 """Reads a column of dates or times, unless the order of day, month and year is in doubt."""
 
 import re
-from datetime import date, datetime, time
+from dataclasses import replace
+from datetime import date, datetime, time, timedelta
 from functools import lru_cache
 
-from core.local.sql.quoting import literal, shown
+from core.local.sql.quoting import identifier, literal, shown
 from core.local.sql.reading import VALUE, Reading, matches
 
 DAY, CLOCK = r"\d{4}-\d\d-\d\d", r"\d\d:\d\d(?::\d\d(?:\.\d{1,6}0{0,3})?)?"
@@ -34,6 +35,26 @@ SHAPES = {
 TIME_OF_DAY = r"(?: \d\d?:\d\d(?::\d\d)?(?: [AP]M)?)?"
 CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 ANY_DATE = re.compile(rf"(?:{'|'.join(SHAPES)})(?:[T ,]+\d\d?:\d\d.*)?", re.ASCII)
+SERIAL = re.compile(r"([1-6]\d{4})(?:[.,]\d+)?")  # Days from SERIAL_EPOCH: 1927 to 2091.
+SERIAL_EPOCH = date(1899, 12, 30)
+DATE_NAME = re.compile(
+    r"date|datum|fecha|дата|日付|日期|birth|deadline|timestamp|(?:_at|_on)$|(?<![a-z])(?:day|week|month"
+    r"|period|time|when|dt|dob|due|start|end|created|updated|modified|data|dato|tag)(?![a-z])"
+)
+
+
+def doubting_serials(name: str, values: list[str], reading: Reading) -> Reading:
+    """A spreadsheet saves a date that has lost its format as a count of days."""
+    days = [int(match[1]) for value in values if (match := SERIAL.fullmatch(value))]
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
+    if reading.type == "VARCHAR" or len(days) * 2 <= len(values) or not DATE_NAME.search(words):
+        return reading
+    warning = (
+        f"holds numbers that may be a spreadsheet's dates: {days[0]} would be "
+        f"{SERIAL_EPOCH + timedelta(days[0])}. If so, use "
+        f"DATE '{SERIAL_EPOCH}' + floor({identifier(name)})::INT."
+    )
+    return replace(reading, warning=f"{warning} {reading.warning}".strip())
 
 
 def read(values: list[str]) -> Reading | None:

@@ -16,10 +16,18 @@ HEAD_ROWS = 200
 MAX_COLUMNS = 20_000
 MAX_FOOTER_ROWS = 20
 SUBTOTAL = "labelled as a total, and included"
+REPEATED_HEADER = "left out, repeating the header"
+EMPTY = "left out, being empty"
 NUMBER = re.compile(r"[-+−(]?[$€£¥]?\d[\d.,\u00a0]*([eE][-+]?\d+)?\s?[-)%€]?")
 YEAR = re.compile(r"(19|20)\d\d")
+TOTAL_WORD = (
+    "(?:grand |sub[- ]?|sous-)?total[se]?|(?:zwischen|gesamt)?summe|gesamt(?:ergebnis)?"
+    "|(?:sub|eind)?totaal|итого|всего|合计|合計|小计|小計|总计|総計"
+)
+# A spreadsheet names the group as well: "East Total". The pattern is also DuckDB's to read.
 TOTAL = re.compile(
-    r"(grand |sub-?)?totals?|sum|summe|gesamt(summe)?|totale|totaal|итого|合计|合計", re.IGNORECASE
+    f"[ :]*(?:sum[ :]*|(?:{TOTAL_WORD})(?:[ :].*)?)|.* (?:{TOTAL_WORD}|ergebnis)[ :]*",
+    re.IGNORECASE,
 )
 
 
@@ -134,10 +142,7 @@ class Layout:
             examples.append(f"{self.unit} {row[0]}" + (f" {shown(text)}" if text else ""))
 
     def warnings(self) -> list[str]:
-        return [
-            f"{count} row{'s' * (count > 1)} {what}: {'; '.join(self.remarks[what])}"
-            for what, count in self.counts.items()
-        ]
+        return [remark(count, what, self.remarks[what]) for what, count in self.counts.items()]
 
     def __iter__(self) -> Iterator[list[str]]:
         width, header = len(self.names), self.first if self.has_header else None
@@ -152,7 +157,7 @@ class Layout:
             elif not (filled := _filled(cells)):
                 held += [row] if not held or _filled(held[-1][1]) else []
             elif cells == header and width > 1:
-                self._remark("left out, repeating the header", row)
+                self._remark(REPEATED_HEADER, row)
             elif len(cells) < width and cells[0].startswith("# ") and self.options.comment is None:
                 self._remark("left out as a comment", row)
             elif len(held) < MAX_FOOTER_ROWS and (
@@ -173,7 +178,7 @@ class Layout:
 
     def _is_total(self, cells: list[str]) -> bool:
         label = cells[0] or next(filter(None, cells), "")
-        return len(cells) > 1 and bool(TOTAL.fullmatch(label.strip(" :")))
+        return len(cells) > 1 and bool(TOTAL.fullmatch(label))
 
     def _is_note(self, cells: list[str], held: list[Row]) -> bool:
         # A row of full width is data, unless the table's first gap sets it apart.
@@ -188,7 +193,7 @@ class Layout:
             if not _filled(cells):
                 self.has_gaps = True
                 if width == 1:  # Here an empty line may stand for a missing value.
-                    self._remark("left out, being empty", row)
+                    self._remark(EMPTY, row)
                 continue
             is_long = _extent(cells) > width
             if is_long or (len(cells) < width and self.options.null_padding is False):
@@ -208,6 +213,10 @@ class Layout:
             cells = cells[:width] + [""] * (width - len(cells))
             self.unused -= {n for n in self.unused if cells[n].strip()}
             yield cells
+
+
+def remark(count: int, what: str, examples: list[str]) -> str:
+    return f"{count} row{'s' * (count > 1)} {what}{': ' * bool(examples)}{'; '.join(examples)}"
 
 
 def _unique(labels: list[str]) -> list[str]:

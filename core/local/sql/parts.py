@@ -16,6 +16,7 @@ from itertools import chain, islice
 
 from core.local.sql.delimited import BLOCK, ONE_COLUMN, Delimited, encoding_of, open_text
 from core.local.sql.layout import HEAD_ROWS, SUBTOTAL, Layout, Row
+from core.local.sql.odd_rows import OddRows
 from core.local.sql.options import Options
 from core.local.sql.quoting import literal
 from core.toolspec import ToolError
@@ -28,12 +29,13 @@ LINE_BYTES = 2_000_000
 class Part:
     path: str
     names: list[str]
-    scan: str  # A read_csv call.
+    scan: str  # What follows FROM.
     facts: list[str]
     warnings: list[str] = field(default_factory=list)
     delimiter: str = ","
     numeric: set[str] = field(default_factory=set)
     total: Row | None = None
+    unseen: OddRows | None = None  # Set while the middle of the file has not been inspected.
     copy: object = None  # The scratch file, which goes when this does. None if scanned in place.
 
 
@@ -42,14 +44,13 @@ def exact(path: str) -> str:
     return literal(re.sub(r"[*?\[]", r"[\g<0>]", path))
 
 
-def _scan(path: str, names: list[str], options: Options, **dialect: str) -> str:
+def _scan(path: str, names: list[str], **dialect: str) -> str:
     columns = ", ".join(f"{literal(name)}: 'VARCHAR'" for name in names)
-    nulls = [options.nullstr] if isinstance(options.nullstr, str) else options.nullstr or []
     settings = "".join(f", {name}={value}" for name, value in dialect.items())
     return (
         f"read_csv({exact(path)}, auto_detect=false, columns={{{columns}}}, quote='\"', "
-        f"escape='\"', comment='', strict_mode=true, hive_partitioning=false, compression='none', "
-        f"nullstr=[{', '.join(map(literal, dict.fromkeys(['', *nulls])))}]{settings})"
+        f"escape='\"', comment='', strict_mode=true, hive_partitioning=false, compression='none'"
+        f"{settings})"
     )
 
 
@@ -96,10 +97,14 @@ def in_place(path: str, options: Options) -> Part | None:
     if not is_whole or layout.first_line > 1 or layout.counts.keys() - {SUBTOTAL} or rows.spaced:
         return None
     dialect = {"delim": literal(rows.delimiter), "header": str(layout.has_header)}
-    scan = _scan(path, layout.names, options, **dialect)
-    warnings = ["some rows are labelled as totals, and are included."] * bool(layout.counts)
+    unseen = OddRows(
+        _scan(path, layout.names, **dialect),
+        layout.names,
+        header=layout.first if layout.has_header else None,
+        has_blank_starts=any(not cells[0] for _, cells in sample[1:]),
+    )
     facts = _csv_facts(encoding, rows, layout)
-    return Part(path, layout.names, scan, facts, warnings, rows.delimiter)
+    return Part(path, layout.names, unseen.watched(), facts, [], rows.delimiter, unseen=unseen)
 
 
 def copied(path: str, options: Options, *, is_workbook: bool) -> Part:
@@ -152,7 +157,7 @@ def _write(path: str, layout: Layout, facts: list[str], warnings: Iterable[str])
     text.detach().flush()
     line_bytes = str(max(LINE_BYTES, 4 * longest))
     dialect = {"delim": "','", "header": "false", "new_line": r"'\n'"}
-    scan = _scan(copy.name, layout.names, layout.options, max_line_size=line_bytes, **dialect)
+    scan = _scan(copy.name, layout.names, max_line_size=line_bytes, **dialect)
     names = layout.names[: max(set(range(len(layout.names))) - layout.unused) + 1]
     return Part(
         path, names, scan, facts, [*warnings, *layout.warnings()], total=layout.total, copy=copy

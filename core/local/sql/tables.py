@@ -13,6 +13,7 @@ import duckdb
 from core.local.sql import parts
 from core.local.sql.columns import MISFIT, Columns
 from core.local.sql.delimited import encoding_of, open_bytes, open_text
+from core.local.sql.odd_rows import SUSPECT
 from core.local.sql.options import Options
 from core.local.sql.quoting import identifier, literal, shown
 from core.toolspec import ToolError
@@ -49,6 +50,7 @@ class TextTable(Table):
     ) -> None:
         self.connection, self.label, self.options = connection, label, options
         self.paths, self.sheets = paths, sheets
+        self.suspect = False  # Whether a file scanned in place has shown a row that may be odd.
         self._read(in_place=not sheets, settle=False)
 
     def _read(self, *, in_place: bool, settle: bool) -> None:
@@ -58,20 +60,32 @@ class TextTable(Table):
                 part = parts.in_place(path, self.options) if in_place else None
                 self.parts.append(part or parts.copied(path, self.options, is_workbook=self.sheets))
         try:
+            for part in self.parts:
+                if self.suspect and part.unseen:
+                    part.scan, part.warnings = part.unseen.inspected(self.connection)
             with blaming(self.label):
                 self._type(settle)
-        except duckdb.InvalidInputException:
+        except duckdb.InvalidInputException as error:
             if all(part.copy for part in self.parts):
                 raise
-            self._read(in_place=False, settle=settle)
+            self._read(in_place=self._becomes_suspect(error), settle=settle)
+
+    def _becomes_suspect(self, error: duckdb.Error) -> bool:
+        if self.suspect or SUSPECT not in str(error):
+            return False
+        self.suspect = True
+        return True
 
     def reconsider(self, error: duckdb.Error) -> bool:
         before, message = self.sql, str(error)
         unseen = any(reading.check == "false" for reading in self.columns.readings.values())
-        if re.search("CSV (Error|Parser)", message) and not all(p.copy for p in self.parts):
+        in_place = not all(part.copy for part in self.parts)
+        if in_place and self._becomes_suspect(error):
+            self._read(in_place=True, settle=self.columns.settled)
+        elif in_place and re.search("CSV (Error|Parser)", message):
             self._read(in_place=False, settle=False)
         elif not self.columns.settled and (MISFIT in message or (unseen and "VARCHAR" in message)):
-            self._read(in_place=not all(part.copy for part in self.parts), settle=True)
+            self._read(in_place=in_place, settle=True)
         return self.sql != before
 
     def _type(self, settle: bool) -> None:
@@ -128,11 +142,16 @@ class TextTable(Table):
 
     def _select(self, part: parts.Part, source: str) -> str:
         values = {name.lower(): literal(text) for name, text in self._constants(part).items()}
-        values |= {name.lower(): identifier(name) for name in part.names}
+        values |= {name.lower(): self._cell(name) for name in part.names}
         columns = (
             f"{values.get(n.lower(), 'NULL::VARCHAR')} AS {identifier(n)}" for n in self.names
         )
         return f"SELECT {', '.join(columns)} FROM {source}"
+
+    def _cell(self, name: str) -> str:
+        cell, given = identifier(name), self.options.nullstr
+        nulls = ", ".join(map(literal, [given] if isinstance(given, str) else given or []))
+        return f"CASE WHEN {cell} NOT IN ({nulls}) THEN {cell} END" if nulls else cell
 
     def _adds_up(self, part: parts.Part) -> bool:
         """Whether some number in the row labelled as a total is its column's sum."""
