@@ -197,7 +197,7 @@ class RouterSituation:
                 ledger.mark_model_told(news)
 
     def open_work(self) -> str:
-        tasks = self._router.ledger.select("NOT ended AND conversation = ?", self._conversation.id)
+        tasks = self._router.ledger.open_tasks(self._conversation.id)
         return f"Tasks still open:\n{reports.listing(tasks[:200])}" if tasks else ""
 
     def lost_call(self, id: str) -> Result | None:

@@ -169,7 +169,10 @@ class Handlers:
             if (pending := job.pending.pop(key, None)) and not pending.answer.done():
                 pending.answer.set_result(response)
                 job.report("working")
-        return {}
+        # The router must know that mail in a late reply has not been read.
+        return (
+            {"_meta": {protocol.MESH: {"ended": True}}} if job.ended and job.client.router else {}
+        )
 
     async def _listen(
         self, context: Context, params: types.SubscriptionsListenRequestParams

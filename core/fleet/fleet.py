@@ -27,7 +27,7 @@ class Fleet:
         self.tasks = tasks = Tasks(ledger, self.roster, host, emit, attended)
         self.catalog = Catalog(self.roster, emit)
         self._emit = emit
-        mail = Mail(tasks)
+        self.mail = mail = Mail(tasks)
         tasks.on_end = mail.task_ended
         tasks.drivers = {
             "call": lambda run: RemoteCall(tasks, mail, run).drive(),

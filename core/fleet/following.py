@@ -10,6 +10,7 @@ from core.fleet.mail import Mail
 from core.fleet.tasks import Run, Tasks
 from core.fleet.worker import Worker
 from core.store import archive, spending
+from core.store.database import StoreError
 from core.store.ledger import State, Task
 from core.toolspec import Json
 from mcp_client import Connection, LinkError, ServerError
@@ -17,6 +18,7 @@ from mcp_client import Connection, LinkError, ServerError
 ANSWER_SECONDS = 10  # Task requests answer at once, so silence means that the link is gone.
 POLL_WITH_PUSH = 5
 FIRST_POLL = 0.05
+PAUSE_FOR_DISK = 1
 
 
 class Follower:
@@ -25,6 +27,7 @@ class Follower:
         self._answered: set[str] = set()
         self._serving: dict[str, asyncio.Task[None]] = {}
         self._latest = ""
+        self._too_late = False  # The worker has said that the task takes no more answers.
 
     def close(self) -> None:
         for request in self._serving.values():
@@ -39,9 +42,6 @@ class Follower:
             pushed.append(state)
             run.changed.notify()
 
-        async def ask(method: str, **params: Any) -> Json:
-            return await link.request(method, {"taskId": task.remote_id, **params}, ANSWER_SECONDS)
-
         worker.task_listeners[task.remote_id] = push
         listening = asyncio.create_task(self._listen(link))
         pause, cancel_sent, self._latest = FIRST_POLL, False, ""
@@ -49,26 +49,23 @@ class Follower:
             while not task.ended:
                 if task.cancelling and not cancel_sent:
                     cancel_sent, pause = True, FIRST_POLL
-                    await ask("tasks/cancel")
-                if answers := task.answers:
-                    self._answered.update(answers)
-                    await ask("tasks/update", inputResponses=answers)
-                    self._tasks.update(
-                        task, answers={k: v for k, v in task.answers.items() if k not in answers}
-                    )
+                    # One that has just ended may refuse; its state says what happened.
+                    with contextlib.suppress(ServerError):
+                        await self._ask(link, "tasks/cancel")
+                if self._has_answers():
+                    await self._send_answers(link)
                     pause = FIRST_POLL
 
                 def needed(cancel_sent: bool = cancel_sent) -> object:
-                    return (
-                        pushed or task.answers or task.cancelling > cancel_sent or link.lost.done()
-                    )
+                    to_send = self._has_answers() or task.cancelling > cancel_sent
+                    return pushed or to_send or link.lost.done()
 
                 woken = await run.changed.until(needed, pause)
                 if pushed:
                     pause = POLL_WITH_PUSH
                     self._apply(pushed.pop(0))
                 elif not woken or link.lost.done():
-                    state = await ask("tasks/get", **self._events_after())
+                    state = await self._ask(link, "tasks/get", **self._events_after())
                     slowest = min(max((state.get("pollIntervalMs") or 1000) / 1000, FIRST_POLL), 30)
                     pause = min(
                         pause * 2, slowest if listening.done() else max(slowest, POLL_WITH_PUSH)
@@ -77,6 +74,35 @@ class Follower:
         finally:
             listening.cancel()
             worker.task_listeners.pop(task.remote_id, None)
+
+    async def _ask(self, link: Connection, method: str, **params: Any) -> Json:
+        return await link.request(
+            method, {"taskId": self._task.remote_id, **params}, ANSWER_SECONDS
+        )
+
+    def _has_answers(self) -> bool:
+        return bool(self._task.answers) and not self._too_late
+
+    async def _send_answers(self, link: Connection) -> None:
+        task, tasks, answers = self._task, self._tasks, self._task.answers
+        self._answered.update(answers)
+        try:
+            reply = await self._ask(link, "tasks/update", inputResponses=answers)
+            self._too_late = bool(self._mesh(reply).get("ended"))
+        except ServerError as error:
+            # Whatever its next state still asks for is asked again.
+            self._answered.difference_update(answers)
+            for key in answers:
+                self._serving.pop(key, None)
+            text = tasks.host.secrets.clean(f"{task.worker} refused the answer: {error}")
+            tasks.ledger.note(task, "router", "refused", text)
+            tasks.emit(events.Notice(f"Task {task.id}: {text}", "warning"))
+        if not self._too_late:
+            tasks.update(task, answers={k: v for k, v in task.answers.items() if k not in answers})
+
+    def _mesh(self, reply: Json) -> Json:
+        """What our own worker adds to a reply."""
+        return (reply.get("_meta") or {}).get(protocol.MESH) or {} if self._task.store_id else {}
 
     async def _listen(self, link: Connection) -> None:
         wanted = {"taskIds": [self._task.remote_id], **self._events_after()}
@@ -88,7 +114,7 @@ class Follower:
 
     def _apply(self, state: Json) -> None:
         task, tasks = self._task, self._tasks
-        mesh = (state.get("_meta") or {}).get(protocol.MESH) or {} if task.store_id else {}
+        mesh = self._mesh(state)
         self._record_events(mesh.get("events", []))
         self._run.heard_from = True
         tasks.changed.notify()
@@ -98,7 +124,7 @@ class Follower:
                 return complete(tasks, task, state["result"])
             case "failed":
                 return tasks.finish(
-                    task, "failed", str(state.get("error", {}).get("message") or message)
+                    task, "failed", str((state.get("error") or {}).get("message") or message)
                 )
             case "cancelled":
                 return tasks.finish(
@@ -122,8 +148,12 @@ class Follower:
         return None
 
     async def _serve(self, key: str, request: Json) -> None:
-        reply = await self._mail.handle(self._task, key, request)
-        self._tasks.update(self._task, answers=self._task.answers | {key: reply})
+        while True:
+            try:
+                reply = await self._mail.handle(self._task, key, request)
+                return self._tasks.update(self._task, answers=self._task.answers | {key: reply})
+            except StoreError:
+                await asyncio.sleep(PAUSE_FOR_DISK)
 
     def _record_events(self, reported: list[Json]) -> None:
         task, ledger = self._task, self._tasks.ledger

@@ -39,6 +39,10 @@ class Mail:
         return {"text": text}
 
     def task_ended(self, task: Task) -> None:
+        if task.state in ("interrupted", "unknown"):
+            for key in task.answers:  # Mail that was fetched for it, and never got there.
+                sql = "UPDATE mail SET read_by = NULL WHERE team = ? AND read_by = ?"
+                self._db.query(sql, task.team, f"{task.id}/{key}")
         if task.kind == "call" and not task.cancelling:
             self._wake(task, task.worker)
 
@@ -64,6 +68,8 @@ class Mail:
         sql = "SELECT id FROM mail WHERE team = ? AND sender = ? AND request_id = ?"
         if earlier := self._db.value(sql, task.team, task.worker, request_id):
             return f"Stored as message {earlier}."
+        if task.cancelling:
+            raise ToolError("Not sent: your task has been cancelled.")
         if to not in (colleagues := self._colleagues(task)):
             raise ToolError(
                 f"{to} is not on this task. Colleagues: {', '.join(colleagues) or 'none'}."
@@ -164,7 +170,7 @@ class Mail:
             cause.team, cause.conversation, "call", recipient,
             earlier | {"task": f"{text}\n\n{self._read(rows, 'wake')}"},
             tool=protocol.DELEGATE, step="mail", hops=max(row["hops"] for row in rows),
-            background=not self._tasks.watched[cause.team], details={"ordered": True},
+            background=not self._tasks.announcer.is_watched(cause.team), details={"ordered": True},
         )  # fmt: skip
         self._tasks.submit(wake, worker, rows[-1]["sender"])
 

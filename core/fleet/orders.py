@@ -215,7 +215,7 @@ class Orders:
     def _open(self, call: Call) -> list[Task]:
         """For the user, of every conversation, with the results that nobody has seen yet."""
         if call.id:
-            found = self._ledger.select("NOT ended AND conversation = ?", self._conversation.id)
+            found = self._ledger.open_tasks(self._conversation.id)
             found += [task for task in self._ledger.news(self._conversation.id) if task.ended]
         else:
             found = self._ledger.open_tasks() + self._ledger.select("NOT user_told AND ended")
@@ -275,9 +275,7 @@ class Orders:
     def _report(self, call: Call, tasks: list[Task], as_recap: bool = False) -> Result:
         reported = [replace(task) for task in tasks if task.conversation == self._conversation.id]
         call.when_saved.append(lambda: self._ledger.mark_model_told(reported))
-        for task in tasks:
-            if not task.user_told:
-                self._ledger.update(task, user_told=True)
+        self._tasks.announcer.mark_shown(tasks)
         return reports.result_of(tasks, for_model=bool(call.id), as_recap=as_recap)
 
 

@@ -46,13 +46,12 @@ class RemoteCall:
 
     async def _start(self) -> None:
         task, tasks = self._task, self._tasks
-        if not self._place.admitted:
-            tasks.update(task, status="waiting its turn")
-        await self._run.changed.until(lambda: self._place.admitted or task.cancelling)
         # A connection can prove to be stale only when it is used, so an unsent call goes twice.
         for last_try in (False, True):
             try:
-                link = await self._run.changed.unless(lambda: task.cancelling, self._first_link())
+                link = await self._run.changed.unless(
+                    lambda: task.cancelling, self._turn_and_link()
+                )
                 if link is None or task.cancelling:
                     return tasks.finish(task, "never_sent", "it was cancelled before it started")
                 if reason := self._obstacle():
@@ -62,6 +61,7 @@ class RemoteCall:
                         task,
                         state="sending",
                         status="",
+                        address=self._worker.address,
                         store_id=self._worker.mesh.get("store", ""),
                     )
                 self._restart_deadline()
@@ -75,7 +75,12 @@ class RemoteCall:
                 tasks.update(task, state="queued", store_id="")
         return None
 
-    async def _first_link(self) -> Connection:
+    async def _turn_and_link(self) -> Connection:
+        while not self._place.admitted:
+            self._tasks.update(self._task, status="waiting its turn")
+            await self._run.changed.until(lambda: self._place.admitted or self._behind_outage())
+            if self._behind_outage():
+                await self._worker.connected()
         while True:
             try:
                 return await self._worker.connected()
@@ -87,6 +92,12 @@ class RemoteCall:
                 self._task, background=True, status="waiting for the worker to come up"
             )
             await self._run.changed.until(self._link)
+
+    def _behind_outage(self) -> bool:
+        """Whether a caller is waiting behind work that itself waits for the worker to come up."""
+        ahead = self._tasks.queues.head(self._place.machine)
+        impatient = not (self._place.admitted or self._task.background or self._task.step == "mail")
+        return impatient and self._worker.state == "down" and bool(ahead and ahead.background)
 
     def _obstacle(self) -> str | None:
         task, worker = self._task, self._worker
@@ -104,7 +115,10 @@ class RemoteCall:
             same_session = waiting.arguments.get("session") == task.arguments.get("session")
             ours = (waiting.conversation, waiting.worker) == (task.conversation, task.worker)
             if waiting.state == "asking" and ours and same_session and not task.background:
-                return f"task {waiting.id} in that session waits for an answer; answer or cancel it first"
+                why = f"task {waiting.id} in that session waits for an answer"
+                if not task.step:
+                    return f"{why}; answer or cancel it first"
+                self._stop_waiting(why)  # Nobody could send mail or a review's step again.
         return None
 
     async def _send(self, link: Connection) -> None:
@@ -167,7 +181,9 @@ class RemoteCall:
 
     def _link(self) -> Connection | None:
         """The config may have changed, so look for the task's worker afresh."""
-        current = self._tasks.roster.holder_of(self._task)
+        task, roster = self._task, self._tasks.roster
+        unsent = task.state == "queued" and roster.workers.get(self._worker.name)
+        current = unsent or roster.holder_of(task)
         if current and current.link and not self._worker.link:
             self._worker = self._run.worker = current
         return self._worker.link
@@ -175,7 +191,9 @@ class RemoteCall:
     def _link_lost(self, error: LinkError) -> None:
         if self._task.durable:
             self._tasks.update(self._task, status=f"link lost ({error}); reattaching")
-            self._tasks.ledger.note(self._task, "router", "link", f"lost: {error}")
+            self._tasks.ledger.note(
+                self._task, "router", "link", self._tasks.host.secrets.clean(f"lost: {error}")
+            )
         else:
             self._tasks.finish(
                 self._task, "unknown", f"the link to {self._task.worker} was lost: {error}"

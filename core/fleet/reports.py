@@ -38,6 +38,8 @@ def question_of(task: Task) -> str:
 
 def with_question(tasks: Sequence[Task]) -> Task:
     asking = [task for task in tasks if task.questions]
+    # A task that has its team's id has no other, so that id must choose it.
+    asking = [task for task in asking if task.id == task.team] or asking
     if len(asking) != 1:
         ids = ", ".join(task.id for task in asking)
         raise ToolError(

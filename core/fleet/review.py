@@ -11,9 +11,8 @@ from core.fleet.tasks import Run, Tasks
 from core.store.ledger import Task
 from core.toolspec import Json
 
-VERDICT = re.compile(
-    r"(?im)^[ *`#_]*(?:verdict\W+)?(approved?|changes)(?: requested| needed)?[ *`_.!]*$"
-)
+VERDICT = re.compile(r"(?im)^[ *`#_]*verdict[\W_]+(.*)")
+APPROVAL = re.compile(r"(?i)approved?[\s*`_.!]*")
 COMMIT = "Commit your work: the reviewers see the commit, not your files."
 BRIEF = """\
 Review a colleague's work. Judge it; do not change it.
@@ -32,7 +31,7 @@ List each fault that must be fixed. End with one line: `VERDICT: APPROVE` or `VE
 def approves(review: str) -> bool:
     """Anything but a clear approval in the last verdict counts against."""
     verdicts = VERDICT.findall(review)
-    return bool(verdicts) and verdicts[-1].lower() != "changes"
+    return bool(verdicts and APPROVAL.fullmatch(verdicts[-1]))
 
 
 class Stopped(Exception):

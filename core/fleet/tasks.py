@@ -5,12 +5,12 @@ import contextlib
 import logging
 import math
 import time
-from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from core import events, protocol
+from core.fleet.announcer import Announcer
 from core.fleet.reports import question_of
 from core.fleet.roster import Roster
 from core.fleet.worker import Worker
@@ -23,6 +23,7 @@ from core.waiting import Signal
 CANCEL_SECONDS = 3  # After this, an unconfirmed cancel goes on in the background.
 OTHER_ROUTERS_POLL = 0.25
 AUDITED_RESULT = 20_000
+ENDING = ("state", "result", "details", "questions", "ended", "model_told", "user_told", "updated")
 
 
 @dataclass(eq=False)
@@ -42,7 +43,6 @@ class Tasks:
     def __init__(
         self, ledger: Ledger, roster: Roster, host: Host, emit: events.Emit, attended: bool
     ) -> None:
-        """`attended`: a person sees announcements as they are made."""
         self.ledger = ledger
         self.roster = roster
         self.host = host
@@ -52,9 +52,8 @@ class Tasks:
         self.changed = Signal()
         self.drivers: dict[Kind, Callable[[Run], Awaitable[None]]] = {}
         self.on_end: Callable[[Task], None] = lambda task: None
-        self.watched: Counter[str] = Counter()  # Teams whose news a caller is about to report.
-        self._attended = attended
-        self._unsaved: dict[str, Callable[[], None]] = {}  # Endings that the disk would not take.
+        self.announcer = Announcer(ledger, emit, attended)
+        self._unsaved: dict[str, Task] = {}  # Ended, but the disk would not take it.
         self._complaint = ""
         roster.in_use = lambda worker: any(
             worker in (run.worker, run.source) for run in self.runs.values()
@@ -92,41 +91,31 @@ class Tasks:
     def finish(self, task: Task, state: State, result: str, **details: Any) -> None:
         # A review reports for its steps, and the user's own commands are not the model's business.
         private = task.in_review or (task.kind in ("shell", "copy") and not task.call_id)
-        ending = {
-            "state": state,
-            "result": self.host.secrets.clean(result),
-            "details": task.details | self.host.secrets.clean(details),
-            "questions": {},
-            "ended": True,
-            "model_told": private,
-            "user_told": task.in_review or bool(self.watched[task.team]),
-            "updated": time.time(),
-        }
-
-        def save() -> None:
-            with self.ledger.db.transaction():
-                self.ledger.update(task, **ending)
-                self.ledger.note(task, task.worker, "state", state)
-                if task.result:
-                    self.ledger.note(task, task.worker, "result", task.result[:AUDITED_RESULT])
-                self.on_end(task)
-            self._announce(task)
-
+        vars(task).update(
+            state=state,
+            result=self.host.secrets.clean(result),
+            details=task.details | self.host.secrets.clean(details),
+            questions={},
+            ended=True,
+            model_told=private,
+            user_told=task.in_review,
+            updated=time.time(),
+        )
         try:
-            save()
+            self._save_ending(task)
         except StoreError as error:
             # The result is still handed to whoever waits, and is saved once there is room.
-            vars(task).update(ending)
-            self._unsaved[task.id] = save
+            self._unsaved[task.id] = task
             self._complain(error)
         self._notify(task)
 
     def ask(self, task: Task, questions: dict[str, Any]) -> None:
         with self._all_or_nothing(task):
-            told = bool(self.watched[task.team])
-            self.update(task, state="asking", questions=questions, model_told=False, user_told=told)
+            self.update(
+                task, state="asking", questions=questions, model_told=False, user_told=False
+            )
             self.ledger.note(task, task.worker, "question", question_of(task))
-        self._announce(task)
+        self.announcer.announce(task)
 
     def answer(self, task: Task, answer: dict[str, Any], actor: str) -> None:
         """Answer the task's first open question. It is sent when the worker can be reached."""
@@ -173,21 +162,17 @@ class Tasks:
         timeout: float | None = None,
     ) -> None:
         """Keep `tasks` current, adding those that their teams gain, until they are settled."""
-        teams, known = {task.team for task in tasks}, {task.id for task in tasks}
-        since = time.time()
 
         def look() -> bool:
             for run in self.runs.values():
-                task = run.task
-                joined = task.created >= since or task.in_review
-                if task.team in teams and task.id not in known and joined:
-                    known.add(task.id)
-                    tasks.append(task)
+                if run.task.id not in wait.ids and wait.covers(run.task):
+                    wait.ids.add(run.task.id)
+                    tasks.append(run.task)
             progress(tasks)
             return settled(tasks)
 
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-        with self._watching(tasks):
+        with self.announcer.waiting(tasks) as wait:
             while (left := deadline - time.monotonic()) > 0:
                 if await self.changed.until(look, min(left, OTHER_ROUTERS_POLL)):
                     return
@@ -210,9 +195,7 @@ class Tasks:
 
     def sweep(self) -> None:
         """Take over what no router is driving, and hear what other routers have asked for."""
-        for id, save in list(self._unsaved.items()):
-            save()
-            del self._unsaved[id]
+        self._save_unsaved()
         for task in self.ledger.open_tasks():
             if run := self.runs.get(task.id):
                 asked = ("cancelling", "answers", "questions", "state")
@@ -221,18 +204,41 @@ class Tasks:
                     run.changed.notify()
             else:
                 self._adopt(task)
-        for task in self.ledger.select("NOT user_told") if self._attended else ():
-            self._announce(task)
+        for task in self.current(self.announcer.overdue()):
+            self.announcer.announce(task)
 
     async def aclose(self) -> None:
         drivers = [run.driver for run in self.runs.values()]
         for driver in drivers:
             driver.cancel()
         await asyncio.gather(*drivers, return_exceptions=True)
+        with contextlib.suppress(StoreError):  # It has been reported.
+            self._save_unsaved()
 
     def stranded(self, task: Task) -> bool:
         """Whether it is open, but went to a worker that no running router has in its config."""
         return not task.ended and task.id not in self.runs and not self._adopt(task)
+
+    def _save_ending(self, task: Task) -> None:
+        with self.ledger.db.transaction():
+            self.ledger.update(task, **{name: getattr(task, name) for name in ENDING})
+            self.ledger.note(task, task.worker, "state", task.state)
+            if task.result:
+                self.ledger.note(task, task.worker, "result", task.result[:AUDITED_RESULT])
+            self.on_end(task)
+        with contextlib.suppress(StoreError):  # A sweep will announce it.
+            self.announcer.announce(task)
+
+    def _save_unsaved(self) -> None:
+        for task in list(self._unsaved.values()):
+            self._save_ending(task)
+            del self._unsaved[task.id]
+            self._let_go(task)
+
+    def _let_go(self, task: Task) -> None:
+        """Not while its ending is unsaved: another router would take it for a lost task."""
+        if not self._live(task.id):
+            self.ledger.db.locks.release(f"task {task.id}")
 
     def _notify(self, task: Task) -> None:
         if run := self.runs.get(task.id):
@@ -245,28 +251,30 @@ class Tasks:
             self.emit(events.Notice(self._complaint, "warning"))
 
     def _live(self, id: str) -> Task | None:
-        return self.runs[id].task if id in self.runs else None
+        return self.runs[id].task if id in self.runs else self._unsaved.get(id)
 
     def _adopt(self, task: Task) -> bool:
         """Whether some router now has the task in hand."""
-        locks = self.ledger.db.locks
-        if not locks.acquire(f"task {task.id}"):
+        if not self.ledger.db.locks.acquire(f"task {task.id}"):
             return True
+        try:
+            self._take_over(task)
+        finally:
+            self._let_go(task)
+        return task.ended or task.id in self.runs
+
+    def _take_over(self, task: Task) -> None:
         # Its last driver may have finished it between our reading and our locking.
         vars(task).update(vars(self.ledger.select("id = ?", task.id)[0]))
-        worker = self.roster.holder_of(task)
         if task.ended:
-            pass
-        elif task.state == "queued" and not (task.background or task.step or task.kind == "review"):
+            return
+        if task.state == "queued" and not (task.background or task.step or task.kind == "review"):
             self.finish(task, "never_sent", "the router stopped before its turn came")
         elif task.state != "queued" and not (task.durable or task.kind == "review"):
             self.finish(task, "unknown", "the router stopped while it was running")
-        elif worker:
+        elif worker := self.roster.holder_of(task):
             self.update(task, background=True)
             self._start(Run(task, worker, adopted=True))
-            return True
-        locks.release(f"task {task.id}")
-        return task.ended
 
     def _abandon(self, task: Task) -> None:
         state: State = "never_sent" if task.state == "queued" else "unknown"
@@ -295,7 +303,7 @@ class Tasks:
             self.finish(task, state, f"following it failed: {type(error).__name__}: {error}")
         finally:
             del self.runs[task.id]
-            self.ledger.db.locks.release(f"task {task.id}")
+            self._let_go(task)
             self.roster.close_retired()
             self.changed.notify()
 
@@ -304,21 +312,6 @@ class Tasks:
             if run.worker is worker or run.task.worker == worker.name:
                 run.changed.notify()
         self.changed.notify()
-
-    def _announce(self, task: Task) -> None:
-        if self._attended and not task.user_told:
-            self.ledger.update(task, user_told=True)
-            text = task.result if task.ended else question_of(task)
-            self.emit(events.TaskAnnounced(task.id, task.worker, task.state, text))
-
-    @contextlib.contextmanager
-    def _watching(self, tasks: Sequence[Task]) -> Iterator[None]:
-        teams = Counter({task.team for task in tasks})
-        self.watched += teams
-        try:
-            yield
-        finally:
-            self.watched -= teams
 
     @contextlib.contextmanager
     def _all_or_nothing(self, task: Task) -> Iterator[None]:

@@ -100,8 +100,9 @@ class Ledger:
             raise ToolError(f"No task has the id {id}.")
         return found
 
-    def open_tasks(self) -> list[Task]:
-        return self.select("NOT ended")
+    def open_tasks(self, conversation: str | None = None) -> list[Task]:
+        # Filtered here, or SQLite would read every task that the conversation has had.
+        return [t for t in self.select("NOT ended") if conversation in (None, t.conversation)]
 
     def news(self, conversation: str) -> list[Task]:
         return self.select("conversation = ? AND NOT model_told", conversation)

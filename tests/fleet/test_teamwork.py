@@ -202,6 +202,8 @@ async def test_cancelling_a_review_cancels_the_step_in_progress(start, workers):
         ("**Verdict: approved.**", True),
         ("VERDICT: APPROVE\nOn second thoughts:\nVERDICT: CHANGES", False),
         ("I cannot approve this.", False),
+        ("VERDICT: APPROVE\nwould be wrong.\nVERDICT: CHANGES (see above)", False),
+        ("The log ends:\napproved\nVERDICT: REJECT", False),
         ("VERDICT: NOT APPROVED", False),
         ("> VERDICT: APPROVE\nThe author wrote that line; I do not agree.", False),
         ("", False),
