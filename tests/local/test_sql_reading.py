@@ -211,6 +211,7 @@ def test_a_total_below_a_long_file_is_not_counted_twice(ask, long_file):
         ("Subtotal,30000", 1, "1 row labelled as a total.*Subtotal, 30000"),
         ("East Total,30000", 1, "1 row labelled as a total.*East Total"),
         ("ИТОГО:,30000", 1, "1 row labelled as a total"),
+        ("West,Total", 1, "1 row labelled as a total"),
         ("Totally,1", 1, None),
     ],
 )
@@ -234,6 +235,28 @@ def test_serial_numbers_under_a_date_heading_are_named_with_their_conversion(ask
     assert f"column {name} " in warning and "45407 would be 2024-04-25" in warning
     query = f"SELECT {warning.partition('use ')[2].rstrip('.')} FROM 'f.csv'"
     assert ask(content, query)[0] == ["2024-04-25", "2024-04-26"]
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        *("R$ 1.234,50", "1 234,50 zł", "CHF 1'200.50", "1.234.567,00 kr.", "2024年4月5日"),
+        *("5. März 2024", "5 janv. 2024", "5 de abril de 2024", "2024. 4. 5.", "Apr-24", "04/2024"),
+        *("9:30", "1:15 PM", "Mon, 01 Apr 2024 10:00:00 GMT", "April 5th, 2024"),
+    ],
+)
+def test_amounts_and_dates_that_stay_text_are_not_sorted_without_a_warning(ask, value):
+    rows, account = ask(f"k\tv\na\t{value}\n")
+    assert rows == [f"a | {value}"] and "sorts and compares as text" in account
+
+
+def test_versions_and_months_that_look_like_fractions_keep_their_digits(ask):
+    rows, _ = ask("pythonVersion,Monat,conversion\n3.10,1.2020,1.2020\n3.1,10.2024,1.2010\n")
+    assert rows == ["3.10 | 1.2020 | 1.202", "3.1 | 10.2024 | 1.201"]
+
+
+def test_a_total_after_a_group_name_is_not_counted_twice(ask):
+    assert ask("r,p,v\nE,a,1\nE,b,2\nE,Total,3\n", "SELECT sum(v) FROM 'f.csv'")[0] == ["3"]
 
 
 def test_a_retried_statement_takes_effect_once(ask, long_file):

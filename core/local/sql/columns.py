@@ -17,8 +17,13 @@ from core.toolspec import ToolError
 
 SAMPLE_CELLS = 20_000
 MISFIT = "a value does not fit the type of its column"
+AS_TEXT = "It sorts and compares as text."
 NO_VALUE = re.compile(r"|-+|[–—?.]|n/?a|n\.a\.|null|none|nil|\\N|#[A-Z/0]+[!?]|#N/A", re.IGNORECASE)
-NUMBER_IN_TEXT = re.compile(r"[^\w\s]{0,2}\d[\d.,]*\s?(%|[^\W\d]{1,3}|[^\w\s])?")
+NUMBER_IN_TEXT = re.compile(
+    r"[-+(]?(?:[^\w\s]{0,2}|[A-Z]{0,2}[$€£¥]\s?|[A-Z]{3}\s|(?:kr|Rs|Fr|Rp)\.?\s?)-?"
+    r"\d(?:[\d.,]|[\s'’]\d{3})*\s?(%|[^\W\d]{1,3}\.?|[^\w\s])?"
+)
+VERSION_NAME = re.compile(r"(?:^|[\W_])(?:version|ver|release|firmware)$")
 
 
 @dataclass
@@ -81,8 +86,7 @@ class Columns:
         if self.dates_only:
             return dates.read(values) or _as_text(survey, list(self.evidence[name]))
         if not survey.others and survey.forms.keys() != {"special"}:
-            reading = numbers.read(survey, habits, guarded=not self.settled)
-            return dates.doubting_serials(name, values, reading)
+            return self._as_numbers(name, survey, habits)
         if all(value.lower() in ("true", "false") for value in values):
             return Reading(
                 "BOOLEAN", f"CAST(trim({VALUE}) AS BOOLEAN)", matches("(?i) *(true|false) *")
@@ -91,6 +95,21 @@ class Columns:
         if reading and reading.note and self.options.dateformat:
             return Reading(warning="is text: its dates do not all fit dateformat.")
         return reading or _as_text(survey, list(self.evidence[name]))
+
+    def _as_numbers(self, name: str, survey: numbers.Numbers, habits: numbers.Habits) -> Reading:
+        """Only the heading tells a quantity from a version or a date that is spelled like one."""
+        reading = numbers.read(survey, habits, guarded=not self.settled)
+        words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
+        is_dated = bool(dates.DATE_NAME.search(words))
+        is_months = is_dated and all(map(dates.MONTH_DOT_YEAR.fullmatch, survey.values))
+        is_version = VERSION_NAME.search(words) and name not in self.numeric
+        if reading.type == "DOUBLE" and (is_months or is_version):
+            return Reading(
+                warning=f"is text, with values like {shown(survey.values[0])}. {AS_TEXT}"
+            )
+        if is_dated and reading.type != "VARCHAR":
+            return dates.doubting_serials(name, survey.values, reading)
+        return reading
 
     def _as_formatted(self, values: list[str], order: str) -> Reading | None:
         clocked = bool(re.search("%-?[HIM]", order))
@@ -195,15 +214,17 @@ def _as_text(survey: numbers.Numbers, raw: list[str]) -> Reading:
     values, others = survey.values, survey.others
     if others and all(re.fullmatch(r"0\d+", value) for value in others):
         return Reading(note=f"text, to keep the zeros of {shown(others[0])}")
-    advice = "It sorts and compares as text."
     if survey.forms.keys() - {"special"} and 0 < len(others) <= max(3, len(values) // 2):
-        return Reading(warning=f"is text, as {shown(others[0])} is not a number. {advice}")
+        return Reading(warning=f"is text, as {shown(others[0])} is not a number. {AS_TEXT}")
     example = (others or values)[0]
-    if all(map(NUMBER_IN_TEXT.fullmatch, values)) and example.count(".") < 2:
-        return Reading(warning=f"is text, with values like {shown(example)}. {advice}")
+    is_dotted = example.count(".") > 1 and example.replace(".", "").isdigit()  # 1.2.10
+    if all(map(NUMBER_IN_TEXT.fullmatch, values)) and not is_dotted:
+        return Reading(warning=f"is text, with values like {shown(example)}. {AS_TEXT}")
     if sum(map(bool, map(dates.ANY_DATE.fullmatch, values))) * 2 >= len(values):
         odd = next((v for v in values if not dates.read([values[0], v])), values[0])
-        return Reading(warning=f"is text, as {shown(odd)} is not a date like the rest. {advice}")
+        return Reading(warning=f"is text, as {shown(odd)} is not a date like the rest. {AS_TEXT}")
+    if sum(map(bool, map(dates.DATE_LIKE.fullmatch, values))) * 2 > len(values):
+        return Reading(warning=f"is text, with dates or times like {shown(example)}. {AS_TEXT}")
     if padded := next((value for value in raw if value != value.strip()), None):
         return Reading(warning=f"has spaces around values such as {shown(padded)}. Use trim().")
     if unbroken := next((value for value in raw if "\u00a0" in value), None):

@@ -35,19 +35,28 @@ SHAPES = {
 TIME_OF_DAY = r"(?: \d\d?:\d\d(?::\d\d)?(?: [AP]M)?)?"
 CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 ANY_DATE = re.compile(rf"(?:{'|'.join(SHAPES)})(?:[T ,]+\d\d?:\d\d.*)?", re.ASCII)
+# Dates and times in the many forms that are not read here, whatever their language.
+WORD, YEAR = r"[^\W\d]{3,10}\.?", r"(?:19|20)\d\d"
+MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
+DATE_LIKE = re.compile(
+    rf"(?:(?:{WORD},? )?\d\d?(?:\.|st|nd|rd|th)?[ /-](?:de )?{WORD},?[ /-](?:de )?{YEAR}"
+    rf"|(?:{WORD},? )?{MONTH}\.? \d\d?(?:st|nd|rd|th)?,? {YEAR}|{MONTH}[ -](?:{YEAR}|\d\d)"
+    rf"|(?:\d\d?|Q[1-4])[ /-]{YEAR}|{YEAR}[年년.] ?\d\d?[月월.] ?(?:\d\d?[日일.])?"
+    rf"|\d\d?\. \d\d?\. {YEAR}|\d\d?:\d\d(?::\d\d)?(?: ?(?i:[ap]m))?)(?:[ ,].{{0,30}})?"
+)
+MONTH_DOT_YEAR = re.compile(rf"(?:0?[1-9]|1[0-2])\.{YEAR}")
 SERIAL = re.compile(r"([1-6]\d{4})(?:[.,]\d+)?")  # Days from SERIAL_EPOCH: 1927 to 2091.
 SERIAL_EPOCH = date(1899, 12, 30)
 DATE_NAME = re.compile(
     r"date|datum|fecha|дата|日付|日期|birth|deadline|timestamp|(?:_at|_on)$|(?<![a-z])(?:day|week|month"
-    r"|period|time|when|dt|dob|due|start|end|created|updated|modified|data|dato|tag)(?![a-z])"
+    r"|period|time|when|dt|dob|due|start|end|created|updated|modified|data|dato|tag|monat)(?![a-z])"
 )
 
 
 def doubting_serials(name: str, values: list[str], reading: Reading) -> Reading:
     """A spreadsheet saves a date that has lost its format as a count of days."""
     days = [int(match[1]) for value in values if (match := SERIAL.fullmatch(value))]
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
-    if reading.type == "VARCHAR" or len(days) * 2 <= len(values) or not DATE_NAME.search(words):
+    if len(days) * 2 <= len(values):
         return reading
     warning = (
         f"holds numbers that may be a spreadsheet's dates: {days[0]} would be "

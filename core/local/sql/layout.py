@@ -29,6 +29,7 @@ TOTAL = re.compile(
     f"[ :]*(?:sum[ :]*|(?:{TOTAL_WORD})(?:[ :].*)?)|.* (?:{TOTAL_WORD}|ergebnis)[ :]*",
     re.IGNORECASE,
 )
+INNER_TOTALS = ("Total", "TOTAL", "Subtotal", "Summe")  # In the cell after a group's name.
 
 
 def _kind(cell: str) -> str:
@@ -178,7 +179,7 @@ class Layout:
 
     def _is_total(self, cells: list[str]) -> bool:
         label = cells[0] or next(filter(None, cells), "")
-        return len(cells) > 1 and bool(TOTAL.fullmatch(label))
+        return len(cells) > 1 and (cells[1] in INNER_TOTALS or bool(TOTAL.fullmatch(label)))
 
     def _is_note(self, cells: list[str], held: list[Row]) -> bool:
         # A row of full width is data, unless the table's first gap sets it apart.

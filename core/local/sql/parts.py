@@ -101,7 +101,7 @@ def in_place(path: str, options: Options) -> Part | None:
         _scan(path, layout.names, **dialect),
         layout.names,
         header=layout.first if layout.has_header else None,
-        has_blank_starts=any(not cells[0] for _, cells in sample[1:]),
+        starts=[cells[0] for _, cells in sample[1:]],
     )
     facts = _csv_facts(encoding, rows, layout)
     return Part(path, layout.names, unseen.watched(), facts, [], rows.delimiter, unseen=unseen)

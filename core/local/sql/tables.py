@@ -1,6 +1,7 @@
 """The files that a query names, each as SQL to read it and an account of how it was read."""
 
 import contextlib
+import csv
 import math
 import re
 import shutil
@@ -26,7 +27,7 @@ NUMERIC_TYPES = ("BIGINT", "HUGEINT", "DOUBLE", "DECIMAL")
 def blaming(path: str) -> Iterator[None]:
     try:
         yield
-    except (ToolError, EOFError) as error:
+    except (ToolError, EOFError, csv.Error) as error:
         raise ToolError(f"{path}: {error}") from None
 
 
