@@ -9,7 +9,8 @@ from pydantic import Field
 
 from core.local.files import write_atomically
 from core.local.sidecar import Sidecar, installed
-from core.toolspec import Call, Tool, ToolError, tool
+from core.local.threads import Checkpoint, in_thread
+from core.toolspec import Call, Result, Tool, ToolError, tool
 
 MAX_BYTES = 20_000_000
 TIMEOUT_SECONDS = 120
@@ -39,7 +40,7 @@ async def config_edit(
     format: Annotated[
         Literal["yaml", "toml", "json"] | None, "Only if the file's name does not tell."
     ] = None,
-) -> str:
+) -> str | Result:
     """Get, set or delete one value in a YAML, TOML or JSON (comments allowed) file. Comments
     and layout are kept, missing parent keys are made, and the diff is returned."""
     if operation == "set" and value == NOT_GIVEN:
@@ -54,15 +55,14 @@ async def config_edit(
         *(str(file), before, operation, key_path, value if operation == "set" else None, format),
         timeout=TIMEOUT_SECONDS,
     )
-    if after is not None:
-        writing = asyncio.ensure_future(asyncio.to_thread(_replace, file, before, after))
-        try:
-            await asyncio.shield(writing)
-        except asyncio.CancelledError:  # Too late to stop, so the model must hear of it.
-            await asyncio.wait([writing])
-            call.output_so_far = str(writing.exception() or report)
-            raise
-    return str(report)
+    if after is None:
+        return str(report)
+
+    def write(checkpoint: Checkpoint) -> str:
+        _replace(file, before, after)
+        return str(report)
+
+    return await in_thread(call, write)
 
 
 def _read(file: Path) -> bytes:
