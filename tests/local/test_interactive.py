@@ -4,8 +4,10 @@ import sys
 
 import pytest
 
+from core import events
 from core.local.interactive import interactive_run
 from core.toolspec import RESULT_LIMIT, ToolError
+from tests import scripted_api
 from tests.support.commands import cancel, pid_in, saved_file
 from tests.support.environment import DUMMY_KEY
 from tests.support.servers import sshd
@@ -80,6 +82,18 @@ async def test_an_echoed_secret_reaches_no_result_progress_or_file(
     assert text.startswith(expected[:99]) and text.endswith(f"{expected[-99:]}[exit code 0]")
     assert len(text) <= RESULT_LIMIT and not any(secret[:5] in line for line in shown)
     assert len(secret) < 8 or secret in call.host.secrets.values
+
+
+async def test_a_literal_secret_is_in_no_result_of_the_loop(api, start):
+    step = {"expect": "Key:", "send": "open-sesame", "secret": True}
+    asks = {"command": "read -p Key: k; echo $k | tee got", "steps": [step]}
+    later = scripted_api.call("bash", {"command": "cat got"})
+    api.script(scripted_api.Reply(scripted_api.call("interactive_run", asks), later), "Done.")
+    driver = start()
+    await driver.enter("Log in.")
+    results = [event.text for event in driver.of(events.CallFinished)]
+    assert len(results) == 2 and all("[secret]" in text for text in results)
+    assert "sesame" not in repr([results, driver.of(events.CallProgress)])
 
 
 async def test_send_env_can_pass_a_variable_that_children_do_not_inherit(run, tmp_path):
