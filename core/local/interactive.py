@@ -15,8 +15,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from core.local.capture import ESCAPE, Capture, Reader, decoder, with_notes
-from core.local.children import Children
-from core.local.process import Seconds, describe_exit
+from core.local.process import Children, Seconds, describe_exit
 from core.local.shell import STRAGGLER_SECONDS, bash_argv, check_shell
 from core.toolspec import Call, Result, ToolError, tool
 

@@ -17,7 +17,7 @@ from jupyter_client.kernelspec import KernelSpec, KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 
 from core.local.capture import Reader
-from core.local.children import Children
+from core.local.process import Children
 from core.toolspec import Host, Json, ToolError
 
 START_SECONDS = 60

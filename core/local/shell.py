@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from core.local.capture import Capture, Masker, Reader, SavedOutput, decoder, with_notes
-from core.local.children import Children
-from core.local.process import describe_exit, require_program
+from core.local.process import Children, describe_exit, require_program
 from core.local.sweep import GRACE_SECONDS
 from core.toolspec import Call, Host, Result, ToolError, tool
 

@@ -82,7 +82,9 @@ def words(path):
 
 
 def cells(path):
-    return CalamineWorkbook.from_path(path).get_sheet_by_index(0).to_python()
+    return (
+        CalamineWorkbook.from_path(path).get_sheet_by_index(0, load_merged_cells=False).to_python()
+    )
 
 
 @pytest.mark.parametrize("to", ["docx", "odt", "pdf", "html"])
@@ -307,6 +309,7 @@ async def test_a_bad_request_names_its_cause_and_writes_nothing(convert, tmp_pat
 
 async def test_a_missing_program_or_module_gives_the_install_command(convert, report, tmp_path):
     (programs := tmp_path / "bin").mkdir()
+    (programs / "prlimit").symlink_to(shutil.which("prlimit"))
     pandoc, soffice = shutil.which("pandoc"), shutil.which("soffice")
     os.environ["PATH"] = str(programs)
     with pytest.raises(ToolError, match="apt install pandoc"):

@@ -38,7 +38,8 @@ async def note_missing_fonts(job: Job, path: Path) -> None:
         if not character.isascii() and unicodedata.category(character)[0] in "LNPS"
     }
     if wanted:
-        fonts = await run_program(job.call, ["fc-list", "-f", "%{charset} "], timeout=STEP_SECONDS)
+        argv = [require_program(["fc-list"], "fontconfig"), "-f", "%{charset} "]
+        fonts = await run_program(job.call, argv, timeout=STEP_SECONDS)
         for span in set(fonts.stdout.split()):
             first, _, last = span.partition(b"-")
             covered = range(int(first, 16), int(last or first, 16) + 1)
