@@ -35,17 +35,16 @@ def parser() -> argparse.ArgumentParser:
 
 
 def main() -> NoReturn:
-    arguments = parser()
-    options = arguments.parse_args()
-    if options.json and options.prompt is None:
-        arguments.error("--json goes with -p")
     try:
-        startup.leave(_run(options, arguments))
+        startup.leave(_run(parser()))
     except KeyboardInterrupt:
         startup.leave(130)
 
 
-def _run(options: argparse.Namespace, arguments: argparse.ArgumentParser) -> int:
+def _run(arguments: argparse.ArgumentParser) -> int:
+    options = arguments.parse_args()
+    if options.json and options.prompt is None:
+        arguments.error("--json goes with -p")
     # Each front end is imported only when chosen, because the wait for the prompt is all imports.
     from core.config import ConfigError, find_config
 

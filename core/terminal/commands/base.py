@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 Handler = Callable[["Session", str], Awaitable[int | None]]
 COMMAND_ROW = "command-"  # Starts the id of a live row whose result the command prints itself.
+UNDECODED = re.compile("[\ud800-\udfff]")  # Fine in a file name, but no id can be looked up by it.
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ def command(usage: str, *, during_turn: bool = False) -> Callable[[Handler], Com
         async def run(session: "Session", argument: str) -> int | None:
             if len(argument.split(None, required)) < required or (argument and not arguments):
                 raise UsageError(f"Usage: {usage}")
+            if "ID" in arguments and UNDECODED.search(argument):
+                raise UsageError(f"That is not valid UTF-8. Usage: {usage}")
             return await handler(session, argument)
 
         return Command(name, arguments, handler.__doc__ or "", run, during_turn)

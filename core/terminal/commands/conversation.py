@@ -158,7 +158,8 @@ async def model(session: "Session", argument: str) -> None:
     if models and not chosen:
         match = closest(argument, models, cutoff=0.4)
         raise UsageError(
-            f"This account has no model {argument}." + (f" Did you mean {match}?" if match else "")
+            f"This account has no model {argument}."
+            + (f" Did you mean {match}?" if match else " /model lists them.")
         )
     if (chosen or argument) != router.model:
         router.conversation.choose_model(chosen or argument)

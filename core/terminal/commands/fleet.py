@@ -147,6 +147,8 @@ async def cp(session: "Session", argument: str) -> int:
     overwrite = bool(set(words) - {*paths, "-r"})
     with live_row(session, "/cp", " → ".join(paths)) as call:
         result = await session.router.orders().fleet_copy(call, paths[0], paths[1], overwrite)
+    if result.is_error:
+        raise ToolError(result.text)
     return show_result(session, result)
 
 

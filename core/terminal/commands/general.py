@@ -14,7 +14,12 @@ KEYS = """\
 Enter sends; Alt-Enter, or \\ then Enter, starts a new line. Tab completes.
 During a turn: type to steer it, Ctrl-B sends its worker calls to the
 background, Ctrl-C cancels it. Ctrl-D quits.
-TARGETS: worker names, @tag or all, joined with commas."""
+TARGETS: worker names, @tag or all, joined with commas.
+Options:
+  /send, /bg  --session NAME  --cwd FOLDER  --worktree  --with TARGETS
+  /review     --rounds N  --cwd FOLDER  --bg
+  /sh         --timeout SECONDS
+  /cp         --overwrite"""
 BUILT_IN_PURPOSE = {"web_search": "Search the web.", "web_fetch": "Read a web page."}
 
 

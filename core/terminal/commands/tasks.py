@@ -56,7 +56,7 @@ def _row(task: Task) -> list[str]:
 
 @command("/watch ID")
 async def watch(session: "Session", argument: str) -> int:
-    """Follow a task's steps; Ctrl-C only stops watching"""
+    """Follow a task's steps until Ctrl-C"""
     router, chosen = session.router, _find(session, argument)
     shown = 0
 
@@ -76,7 +76,7 @@ async def watch(session: "Session", argument: str) -> int:
 
 @command("/wait [ID]")
 async def wait(session: "Session", argument: str) -> int:
-    """Wait for a task, or for all, and print the results"""
+    """Wait for a task's result, or for all"""
     with live_row(session, "/wait", argument) as call:
         result = await session.router.orders().fleet_tasks(call, "wait", argument or None)
     return show_result(session, result)
