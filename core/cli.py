@@ -17,6 +17,7 @@ from core import VERSION, startup
 from core.config import ConfigFile
 from core.secrets import Secrets
 from core.terminal.prompt import Prompt
+from core.terminal.safe_text import one_line
 
 if TYPE_CHECKING:
     from core.terminal.screen import Screen
@@ -36,10 +37,12 @@ class Repl:
         self._loaded: tuple[Session, Screen] | None = None
         self._farewell = ""
         secrets = Secrets(config_file.last_good.secret_variables)
+        for value in config_file.last_good.secret_values:
+            secrets.add_value(value)
         self._prompt = Prompt(secrets, self._colour, self._entered, self._keys())
         self._prompt.status = lambda: config_file.last_good.model.removeprefix("claude-")
         self._prompt.live = lambda: (
-            [*(f"> {ascii(line)[1:-1]}" for line in self._waiting), "Starting…", ""]
+            [*(f"> {one_line(secrets.mask(line), 200)}" for line in self._waiting), "Starting…", ""]
             if self._waiting
             else []
         )
@@ -101,7 +104,9 @@ class Repl:
             return bar.text(changed)
 
         prompt.status, prompt.final = status, screen.take_final
-        prompt.live = lambda: screen.live([*session.router.conversation.held, *self._waiting])
+        prompt.live = lambda: screen.live(
+            [*session.router.conversation.held, *self._waiting], asking=bool(prompt.question)
+        )
         prompt.completer = CommandCompleter(session.router)
         if self._resume is not None:
             show_resumed(session)

@@ -24,6 +24,8 @@ NOTICES = {"info": ("", "dim"), "warning": ("! ", "yellow"), "error": ("✗ ", "
 PLACES = {LOCAL: "here", FLEET: "fleet"}
 PREVIEW_LINES = 3
 ANNOUNCED_LINES = 12
+ECHOED_LINES = 20
+ECHOED_LINE_LENGTH = 2000
 
 
 @dataclass
@@ -94,7 +96,9 @@ class Lines:
         return []
 
     def said(self, text: str) -> list[str]:
-        first, *rest = visible(text).split("\n")
+        """A long paste is shortened, so that it does not push all else out of the scrollback."""
+        lines = _shortened(text.split("\n"), ECHOED_LINES)
+        first, *rest = (_clipped(line, ECHOED_LINE_LENGTH) for line in lines)
         return [
             self.paint("cyan", "> ") + self.paint("bold", first),
             *(f"  {self.paint('bold', line)}" for line in rest),
@@ -131,11 +135,19 @@ class Lines:
         return [part for line in text.split("\n") for part in wrapper.wrap(line) or [""]]
 
     def _preview(self, text: str, most: int, width: int, style: str) -> list[str]:
-        """The first lines and the last, which is where an exit code or a conclusion stands."""
-        lines = [line for line in text.splitlines() if line.strip()]
-        if len(lines) > most:
-            lines = [*lines[: most - 2], f"… {len(lines) - most + 1:,} more lines", lines[-1]]
+        lines = _shortened([line for line in text.splitlines() if line.strip()], most)
         if not style:
-            shown = (f"  {visible(line[:500])}{'…' * (len(line) > 500)}" for line in lines)
+            shown = (f"  {_clipped(line, 500)}" for line in lines)
             return self._folded("\n".join(shown), width, "  ")
         return [self.paint(style, "  " + fit(one_line(line, width), width - 3)) for line in lines]
+
+
+def _shortened(lines: list[str], most: int) -> list[str]:
+    """The first lines and the last, which is where an exit code or a conclusion stands."""
+    if len(lines) <= most:
+        return lines
+    return [*lines[: most - 2], f"… {len(lines) - most + 1:,} more lines", lines[-1]]
+
+
+def _clipped(line: str, most: int) -> str:
+    return visible(line[:most]) + "…" * (len(line) > most)

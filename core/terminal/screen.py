@@ -8,12 +8,14 @@ from collections.abc import Callable
 from core import events
 from core.terminal.lines import Lines
 from core.terminal.markdown import MarkdownStream, render_markdown
+from core.terminal.outages import Outages
 from core.terminal.safe_text import one_line
 from core.terminal.table import fit
 
 FRAME_SECONDS = 0.1
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 MOST_ROWS = 10
+OUTAGE_SECONDS = 0.5  # How long news of one worker waits for the same news of others.
 # Someone is waiting for these, so they are shown at once rather than with the next frame.
 AWAITED = events.TaskAnnounced | events.Output | events.Table
 STYLE_CODE = re.compile(r"\x1b\[[\d;]*m")
@@ -34,8 +36,23 @@ class Screen:
         self._tail = ""
         self._after_blank = True
         self._frame: asyncio.TimerHandle | None = None
+        self._outages = Outages()
 
     def __call__(self, event: events.Event) -> None:
+        if self._outages.holds_news_of(event):
+            self._show_outages()
+        first = not self._outages
+        if not self._outages.hold(event):
+            self._show_outages()
+            self._show(event)
+        elif first:
+            asyncio.get_running_loop().call_later(OUTAGE_SECONDS, self._show_outages)
+
+    def _show_outages(self) -> None:
+        for notice in self._outages.take():
+            self._show(notice)
+
+    def _show(self, event: events.Event) -> None:
         if isinstance(event, events.Text | events.Thinking):
             first = self._streaming is not type(event)
             if first:
@@ -80,7 +97,7 @@ class Screen:
         text, self._final = "".join(self._final), []
         return text
 
-    def live(self, held: list[str]) -> list[str]:
+    def live(self, held: list[str], asking: bool = False) -> list[str]:
         width, rows = self._width(), list(self.lines.rows.values())
         spinner = self.lines.paint("cyan", SPINNER[int(time.monotonic() * 10) % len(SPINNER)])
         live = self._tail.split("\n") if self._tail else []
@@ -89,7 +106,7 @@ class Screen:
         ]
         if len(rows) > MOST_ROWS:
             live.append(self.lines.paint("dim", f"  and {len(rows) - MOST_ROWS} more"))
-        if self.busy_since is not None and not live:
+        if self.busy_since is not None and not live and not asking:
             waited = f"{time.monotonic() - self.busy_since:.0f} s"
             live.append(f"{spinner} {self.lines.paint('dim', f'Working  {waited}')}")
         live += [

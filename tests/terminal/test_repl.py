@@ -75,6 +75,16 @@ def test_a_paste_and_a_path_are_each_one_message(program, api):
     ]
 
 
+def test_a_long_paste_is_sent_whole_and_echoed_shortened(program, api):
+    api.script("Received")
+    pasted = "\n".join(f"line {number} 日本語" for number in range(5000))
+    with program().terminal() as terminal:
+        terminal.enter(f"\x1b[200~{pasted}\x1b[201~")
+        terminal.shows("Received")
+        assert "4,981 more lines" in terminal.text and "line 2500" not in terminal.text
+    assert api.requests[0].user_text == pasted
+
+
 def test_outside_text_cannot_act_on_the_terminal(program, api):
     attack = "ls [/tmp] \x1b]0;hi\x07\x1b[2J end"
     api.script(
@@ -168,15 +178,18 @@ def test_an_elicitation_is_answered_at_the_prompt_and_the_draft_comes_back(progr
 
 
 def test_history_outlasts_the_run_and_holds_no_secret(program, api, home):
-    api.script("ok")
-    router = program()
+    api.script("Noted")
+    headers = {"Authorization": "Bearer written-in-the-config"}
+    router = program(
+        {"name": "off", "url": "http://127.0.0.1:1", "headers": headers, "enabled": False}
+    )
     with router.terminal() as terminal:
-        terminal.enter(f"remember {os.environ['ANTHROPIC_API_KEY']} please")
-        terminal.shows("ok")
+        terminal.enter(f"remember {os.environ['ANTHROPIC_API_KEY']} written-in-the-config please")
+        terminal.shows("Noted")
     with router.terminal() as terminal:
         idle(terminal)
         terminal.press(UP)
-        terminal.shows("> remember [secret] please")
+        terminal.shows("> remember [secret] [secret] please")
     assert (home / ".local/state/researchmesh-router/history").stat().st_mode & 0o077 == 0
 
 
@@ -209,6 +222,7 @@ def test_the_resume_picker_searches_what_was_said(program, api):
     with router.terminal() as terminal:
         terminal.enter("/resume")
         terminal.shows("2 found")
+        assert "Working" not in terminal.text
         terminal.press("llama")
         terminal.shows("1 found")
         terminal.enter("")
@@ -235,6 +249,14 @@ def test_a_worker_added_to_the_config_joins_an_idle_prompt(program):
         idle(terminal)
         write_config(router.config, [{"name": "toy", "command": toy_command()}])
         terminal.shows("1/1 workers")
+
+
+def test_workers_that_are_down_for_one_reason_share_a_notice(program):
+    url = f"http://127.0.0.1:{free_port()}/mcp"
+    with program(*({"name": f"w{n}", "url": url} for n in range(20))).terminal(
+        columns=160
+    ) as terminal:
+        terminal.shows("more (see /workers) are down: connection refused")
 
 
 def test_no_color_gives_no_styling(program, api):
