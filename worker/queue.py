@@ -45,6 +45,7 @@ class JobQueue:
         """A job whose id is already known is that same job, and is not run again."""
         if known := self.find(job.id):
             return known
+        self._save_unsaved()
         if len(self._open) >= MOST_OPEN_JOBS:
             raise ToolError(f"Not taken: {MOST_OPEN_JOBS} delegations are already open here.")
         if self._closing and not job.client.tasks:
@@ -103,6 +104,7 @@ class JobQueue:
             if not task.cancelling():  # A second cancel would cut its clean-up short.
                 task.cancel()
         await asyncio.gather(*self._open.values(), return_exceptions=True)
+        self._save_unsaved()
 
     def _enqueue(self, job: Job) -> None:
         job.report(f"queued behind {len(self._open)}" if self._holder else "starting")
@@ -155,6 +157,13 @@ class JobQueue:
             vars(job).update(state=state, result=result)
             self._unsaved[job.id] = job
             job.report("")
+
+    def _save_unsaved(self) -> None:
+        with contextlib.suppress(StoreError):
+            for job in list(self._unsaved.values()):
+                self.store.set_state(job, job.state, job.result)
+                del self._unsaved[job.id]
+                self.store.db.locks.release(f"job {job.id}")
 
     def _so_far(self, job: Job) -> str:
         events = [event for event in self.store.events(job) if event["kind"] != "cost"]

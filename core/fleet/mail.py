@@ -126,16 +126,17 @@ class Mail:
 
     def _stuck(self, task: Task) -> bool:
         """Whether nobody that `task` waits for is working, or waits for someone who is."""
-        team = [run.task for run in self._tasks.runs.values() if run.task.team == task.team]
+        tasks = (run.task for run in self._tasks.runs.values())
+        running = [t for t in tasks if t.team == task.team and t.kind == "call" and not t.ended]
+        awaited, reached = {*self._awaiting[task]}, {task}
+        while found := [t for t in running if t.worker in awaited and t not in reached]:
+            if any(other not in self._awaiting for other in found):
+                return False
+            reached.update(found)
+            awaited.update(*(self._awaiting[other] for other in found))
         sql = "SELECT recipient FROM mail WHERE team = ? AND read_by IS NULL"
         has_mail = {row[0] for row in self._db.query(sql, task.team)}
-        running = [other for other in team if not other.ended and other.kind == "call"]
-        waiting = [t for t in running if t in self._awaiting and t.worker not in has_mail]
-        active = {other.worker for other in running if other not in waiting}
-        while freed := [other for other in waiting if self._awaiting[other] & active]:
-            active.update(other.worker for other in freed)
-            waiting = [other for other in waiting if other not in freed]
-        return task in waiting
+        return not any(other.worker in has_mail for other in reached)
 
     def _stop_waiting(self, task: Task) -> None:
         others = [

@@ -251,7 +251,8 @@ class Orders:
         if not background:
             return await self._in_foreground(call, tasks, as_recap)
         # A moment's wait lets the answer say truthfully whether the workers took it.
-        await self._tasks.wait(tasks, self._tasks.handed_over, timeout=HANDOVER_SECONDS)
+        with contextlib.suppress(asyncio.CancelledError):  # They go on, and it must say so.
+            await self._tasks.wait(tasks, self._tasks.handed_over, timeout=HANDOVER_SECONDS)
         return self._report(call, tasks, as_recap and any(task.ended for task in tasks))
 
     async def _in_foreground(self, call: Call, tasks: list[Task], as_recap: bool = False) -> Result:

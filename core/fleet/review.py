@@ -80,17 +80,21 @@ class Review:
                     return True, f"{verdict}\n\n{author}:\n{work.result}\n\n{findings}"
             request = f"Your work was not approved. Address these findings, then report again.\n\n{findings}"
             request += f"\n\n{COMMIT}" if place else ""
+            if not self._remembers(author):
+                request = f"{order['task']}\n\nYour last report:\n{work.result}\n\n{request}"
         verdict = f"Not approved: the cap of {order['rounds']} rounds was reached."
         self._tasks.ledger.note(self._task, "router", "cap", verdict)
         return False, f"{verdict}\n\n{author}:\n{work.result}\n\nStill open:\n{findings}"
 
+    def _remembers(self, name: str) -> bool:
+        worker = self._tasks.roster.workers.get(name)
+        return bool(worker and "session" in (worker.parameters(protocol.DELEGATE) or ()))
+
     async def _step(self, name: str, workers: list[str], arguments: Json) -> list[Task]:
         parent, tasks = self._task, self._tasks
 
-        def recorded() -> list[Task]:
-            return tasks.current(tasks.ledger.select("team = ? AND step = ?", parent.team, name))
-
-        begun = {step.worker for step in recorded()}
+        steps = tasks.current(tasks.ledger.select("team = ? AND step = ?", parent.team, name))
+        begun = {step.worker for step in steps}
         for worker in [] if parent.cancelling else [w for w in workers if w not in begun]:
             if worker not in tasks.roster.workers:
                 raise Stopped(f"{worker} is no longer configured.")
@@ -99,11 +103,11 @@ class Review:
                 arguments | {"session": f"review-{parent.team}"},
                 tool=protocol.DELEGATE, step=name, background=parent.background, details={"ordered": True},
             )  # fmt: skip
-            tasks.submit(step, tasks.roster.workers[worker], "review")
+            steps.append(tasks.submit(step, tasks.roster.workers[worker], "review"))
 
         def settled() -> bool:
-            steps = recorded()
-            for step in [step for step in steps if not step.ended]:
+            tasks.catch_up(steps)
+            for step in tasks.current([step for step in steps if not step.ended]):
                 if parent.cancelling:
                     tasks.update(step, cancelling=True)
                 if step.background or parent.background:
@@ -112,7 +116,6 @@ class Review:
 
         while not await tasks.changed.until(settled, 1):
             pass  # Another router may be driving a step.
-        steps = recorded()
         if parent.cancelling:
             raise Stopped(f"Cancelled at step {name}.")
         for step in steps:

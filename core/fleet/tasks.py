@@ -176,10 +176,14 @@ class Tasks:
             while (left := deadline - time.monotonic()) > 0:
                 if await self.changed.until(look, min(left, OTHER_ROUTERS_POLL)):
                     return
-                for task in tasks:
-                    if not task.ended and task is not self._live(task.id):
-                        for fresh in self.ledger.select("id = ?", task.id):
-                            vars(task).update(vars(fresh))
+                self.catch_up(tasks)
+
+    def catch_up(self, tasks: Sequence[Task]) -> None:
+        """Bring up to date the copies of tasks that something else is driving."""
+        for task in tasks:
+            if not task.ended and task is not self._live(task.id):
+                for fresh in self.current(self.ledger.select("id = ?", task.id)):
+                    vars(task).update(vars(fresh))
 
     def handed_over(self, tasks: Sequence[Task]) -> bool:
         """Whether each call has reached its worker, or is known to be waiting here."""

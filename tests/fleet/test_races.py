@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import socket
 import sys
 
 import pytest
@@ -224,3 +225,24 @@ async def test_a_server_that_refuses_a_cancel_or_an_answer_still_gives_its_resul
     await until(lambda: any("Not a colour in stock" in notice for notice in driver.notices))
     await driver.enter(f"/inbox {(await driver.reaches('asking')).id} blue")
     assert (await driver.reaches("done")).result == "painted"
+
+
+async def test_ctrl_c_just_after_a_background_order_says_that_it_goes_on(start):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        driver = start({"name": "slow", "url": f"http://127.0.0.1:{silent.getsockname()[1]}/mcp"})
+        ordering = driver.begin("/bg slow say hi")
+        task = await driver.reaches("queued")
+        ordering.cancel()
+        await ordering
+        shown = [output.text for output in driver.of(events.Output)]
+        await driver.enter(f"/cancel {task.id}")
+    assert "in the background" in "".join(shown)
+
+
+async def test_an_author_that_keeps_no_session_gets_its_task_again_with_the_findings(
+    start, workers
+):
+    driver = start(ODD, workers[0])
+    await driver.output("/review odd alpha --rounds 2 write a poem", code=1)
+    (second,) = [task.arguments["task"] for task in driver.tasks if task.step == "2/author"]
+    assert "write a poem" in second.split("not approved")[0] and "a draft" in second

@@ -33,7 +33,7 @@ async def call_tool(context, params):
         "finish first": {"status": "working"},
         "want blue": {"status": "input_required", "inputRequests": {"colour": QUESTION}},
         "fail bare": {"status": "failed", "error": None, "statusMessage": "out of paper"},
-    }[habit]
+    }.get(habit, completed("a draft"))
     return {"resultType": "task", "taskId": habit, "status": "working"}
 
 

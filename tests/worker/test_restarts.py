@@ -1,6 +1,7 @@
 """What survives the worker's death."""
 
 import asyncio
+import contextlib
 import signal
 
 import pytest
@@ -81,3 +82,19 @@ async def test_tasks_that_arrive_while_it_stops_wait_for_the_next_start(tmp_path
     await until(lambda: queue.find("late").ended)
     assert ran == ["running", "late"]
     store.db.close()
+
+
+async def test_a_result_that_the_disk_refused_is_saved_before_the_worker_stops(tmp_path):
+    async def fill_the_disk(job, queue):
+        db.query("PRAGMA query_only = ON")
+        return tool_result("precious", "done")
+
+    with contextlib.closing(Database(tmp_path / "worker.db", WORKER_MIGRATIONS)) as db:
+        queue = JobQueue(JobStore(db), "test", fill_the_disk)
+        job = queue.submit(Job("one", {"task": "work"}, Client(tasks=True)))
+        await until(lambda: job.ended)
+        db.query("PRAGMA query_only = OFF")
+        await queue.aclose()
+    with contextlib.closing(Database(tmp_path / "worker.db", WORKER_MIGRATIONS)) as db:
+        found = JobQueue(JobStore(db), "test", fill_the_disk).find("one")
+    assert found.result["content"][0]["text"] == "precious"
