@@ -158,6 +158,8 @@ def recap(tasks: Sequence[Task], for_model: bool, limit: int = RESULT_LIMIT - 20
     groups: dict[tuple[str, str], list[Task]] = {}
     for task in sorted(tasks, key=lambda task: GROUP_ORDER.index(category(task))):
         text = outcome_text(task, for_model=for_model).strip()
+        if task.state == "never_sent":  # The heading names it, and equal reasons must group.
+            text = text.replace(f": {task.worker} ", ": it ", 1)
         groups.setdefault((category(task), text), []).append(task)
     headings = [f"[{kind}] {_names(members)}" for (kind, _), members in groups.items()]
     # Indented, so that no answer can pass for another worker's heading.

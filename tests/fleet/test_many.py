@@ -207,3 +207,11 @@ def test_command_parsing_never_alters_the_free_text(text):
         assert "--" in str(error)
     else:
         assert text.rstrip().endswith(rest)
+
+
+async def test_workers_that_are_down_for_one_reason_share_one_entry(start):
+    driver = start(
+        *({"name": f"dead{n}", "url": f"http://127.0.0.1:{free_port()}/mcp"} for n in range(5))
+    )
+    recap = await driver.output("/sh all true", code=1)
+    assert recap.count("Never sent") == 1 and "[unreachable] 5 workers" in recap, recap
