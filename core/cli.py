@@ -105,7 +105,9 @@ class Repl:
 
         prompt.status, prompt.final = status, screen.take_final
         prompt.live = lambda: screen.live(
-            [*session.router.conversation.held, *self._waiting], asking=bool(prompt.question)
+            [*session.router.conversation.held, *self._waiting],
+            asking=bool(prompt.question),
+            height=prompt.app.output.get_size().rows,
         )
         prompt.completer = CommandCompleter(session.router)
         if self._resume is not None:

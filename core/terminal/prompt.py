@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from prompt_toolkit import Application
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.completion import Completer, DynamicCompleter
+from prompt_toolkit.data_structures import Point
 from prompt_toolkit.document import Document
 from prompt_toolkit.filters import Condition, has_focus, is_done
 from prompt_toolkit.formatted_text import ANSI
@@ -136,7 +137,9 @@ class Prompt:
     def _layout(self) -> HSplit:
         search = SearchToolbar()
         above = FormattedTextControl(
-            lambda: ANSI("".join(f"{line}\n" for line in self._above())[:-1])
+            lambda: ANSI("".join(f"{line}\n" for line in self._above())[:-1]),
+            # In a short window the end matters most: it is the newest text, or a question.
+            get_cursor_position=lambda: Point(0, max(0, len(self._above()) - 1)),
         )
         has_lines = Condition(lambda: bool(self._above()))
         control = BufferControl(

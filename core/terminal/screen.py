@@ -15,6 +15,7 @@ from core.terminal.table import fit
 FRAME_SECONDS = 0.1
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 MOST_ROWS = 10
+OTHER_ROWS = 7  # Kept for the count of the rest, held text, the input and the status bar.
 OUTAGE_SECONDS = 0.5  # How long news of one worker waits for the same news of others.
 # Someone is waiting for these, so they are shown at once rather than with the next frame.
 AWAITED = events.TaskAnnounced | events.Output | events.Table
@@ -97,15 +98,14 @@ class Screen:
         text, self._final = "".join(self._final), []
         return text
 
-    def live(self, held: list[str], asking: bool = False) -> list[str]:
+    def live(self, held: list[str], asking: bool = False, height: int = 24) -> list[str]:
         width, rows = self._width(), list(self.lines.rows.values())
+        most = max(1, min(MOST_ROWS, height - OTHER_ROWS))
         spinner = self.lines.paint("cyan", SPINNER[int(time.monotonic() * 10) % len(SPINNER)])
         live = self._tail.split("\n") if self._tail else []
-        live += [
-            self.lines.row(r, spinner, r.status or r.call.summary, width) for r in rows[:MOST_ROWS]
-        ]
-        if len(rows) > MOST_ROWS:
-            live.append(self.lines.paint("dim", f"  and {len(rows) - MOST_ROWS} more"))
+        live += [self.lines.row(r, spinner, r.status or r.call.summary, width) for r in rows[:most]]
+        if len(rows) > most:
+            live.append(self.lines.paint("dim", f"  and {len(rows) - most} more"))
         if self.busy_since is not None and not live and not asking:
             waited = f"{time.monotonic() - self.busy_since:.0f} s"
             live.append(f"{spinner} {self.lines.paint('dim', f'Working  {waited}')}")

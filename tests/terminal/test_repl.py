@@ -259,6 +259,15 @@ def test_workers_that_are_down_for_one_reason_share_a_notice(program):
         terminal.shows("more (see /workers) are down: connection refused")
 
 
+def test_a_short_window_still_counts_the_calls_and_shows_a_question(program, api, tmp_path):
+    waits = [call("toy__delegate", {"task": f"wait {tmp_path}/gate"}) for _ in range(12)]
+    api.script(Reply(call("toy__ask", {}), *waits))
+    with program({"name": "toy", "command": toy_command("--kit")}).terminal(rows=8) as terminal:
+        terminal.enter("go")
+        terminal.shows("and 12 more")
+        terminal.shows("What to call it")
+
+
 def test_no_color_gives_no_styling(program, api):
     api.script(Reply("**Bold** and `code`", call("bash", {"command": "false"})), "end")
     router = program()
