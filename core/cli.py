@@ -36,9 +36,7 @@ class Repl:
         self._aside: set[asyncio.Task[int]] = set()  # Commands that run beside it.
         self._loaded: tuple[Session, Screen] | None = None
         self._farewell = ""
-        secrets = Secrets(config_file.last_good.secret_variables)
-        for value in config_file.last_good.secret_values:
-            secrets.add_value(value)
+        secrets = Secrets(config_file.last_good)
         self._prompt = Prompt(secrets, self._colour, self._entered, self._keys())
         self._prompt.status = lambda: config_file.last_good.model.removeprefix("claude-")
         self._prompt.live = lambda: (

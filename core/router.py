@@ -110,7 +110,7 @@ class Router:
                 self.emit(events.Notice(f"{error} The earlier settings stay in force.", "warning"))
         if config != self._config:
             self._config = config
-            self.host.secrets.add_variables(config.secret_variables)
+            self.host.secrets.add_config(config)
             self.emit(events.Notice(f"Applied the changes to {self.host.config_file.path.name}."))
             if self.started_fleet:
                 self.started_fleet.roster.apply(config.workers)

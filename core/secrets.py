@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
+from core.config import Config
+
 MASK = "[secret]"
 ALWAYS_SECRET = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "RESEARCHMESH_MCP_TOKEN")
 # Masking a very short value everywhere would corrupt ordinary results. Real API keys are long;
@@ -15,10 +17,17 @@ SHORTEST_KEY = 8
 class Secrets:
     """The variables that children must not inherit, and the values that must not be shown."""
 
-    def __init__(self, variables: Iterable[str] = ()) -> None:
+    def __init__(self, config: Config | None = None) -> None:
         self._variables: set[str] = set()
         self.values: tuple[str, ...] = ()
-        self.add_variables([*ALWAYS_SECRET, *variables])
+        self.add_variables(ALWAYS_SECRET)
+        if config:
+            self.add_config(config)
+
+    def add_config(self, config: Config) -> None:
+        self.add_variables(config.secret_variables)
+        for value in config.secret_values:
+            self.add_value(value)
 
     def add_variables(self, variables: Iterable[str]) -> None:
         for name in variables:

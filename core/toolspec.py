@@ -65,7 +65,7 @@ class Host:
     def __init__(self, config_file: ConfigFile, program: str = paths.ROUTER) -> None:
         self.program = program
         self.config_file = config_file
-        self.secrets = Secrets(config_file.last_good.secret_variables)
+        self.secrets = Secrets(config_file.last_good)
         self._resources: dict[Any, Any] = {}
 
     def config(self) -> Config:
@@ -74,7 +74,7 @@ class Host:
             config = self.config_file.current()
         except ConfigError as error:
             raise ToolError(str(error)) from None
-        self.secrets.add_variables(config.secret_variables)
+        self.secrets.add_config(config)
         return config
 
     def resource(self, kind: Callable[["Host"], R]) -> R:
@@ -123,8 +123,12 @@ def new_output(folder: Path, suffix: str) -> Path:
 
 def summarize(arguments: Json) -> str:
     """What a call is about, in the words of its first arguments."""
-    values = [value for value in arguments.values() if isinstance(value, str | list) and value]
-    shown = (v if isinstance(v, str) else ",".join(map(str, v[:20])) for v in values[:2])
+    words = []
+    for value in arguments.values():
+        # Objects are left out: interactive_run's steps may hold a secret.
+        items = value[:20] if isinstance(value, list) else [value]
+        words.append(",".join(item for item in items if isinstance(item, str)))
+    shown = list(filter(None, words))[:2]
     return str(arguments.get("task") or " ".join(shown))
 
 

@@ -175,6 +175,8 @@ class Orders:
                 else Result("No open tasks.")
             )
         if action == "cancel":
+            if not call.id:
+                self._tasks.give_up_on(chosen)
             await self._tasks.cancel(chosen, _actor(call))
             report = self._report(call, chosen)
             return replace(report, outcome="done") if all(task.ended for task in chosen) else report

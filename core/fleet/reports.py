@@ -126,7 +126,10 @@ def outcome_text(task: Task, *, for_model: bool = True) -> str:
     if "stranded" in task.details:
         return f"It went to {task.worker}, which is not in this config. Put it back, or cancel the task."
     if task.cancelling:
-        return f"Told to stop, which {task.worker} has not confirmed; it may still be running."
+        again = "" if for_model else " If the worker is gone for good, /cancel it again."
+        return (
+            f"Told to stop, which {task.worker} has not confirmed; it may still be running.{again}"
+        )
     later = (
         "Its result will come in a later message." if for_model else "Its result will be announced."
     )

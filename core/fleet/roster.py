@@ -31,8 +31,6 @@ class Roster:
         """A worker that is removed or moved keeps its connection until its tasks end."""
         old, self.workers = self.workers, {}
         for server in servers:
-            for value in server.secret_values:
-                self._around.secrets.add_value(value)
             if server.name in old and same_connection(old[server.name].server, server):
                 self.workers[server.name] = old.pop(server.name)
                 self.workers[server.name].server = server

@@ -154,6 +154,14 @@ class Tasks:
             list(tasks), lambda all_: all(t.ended for t in all_), timeout=CANCEL_SECONDS
         )
 
+    def give_up_on(self, tasks: Sequence[Task]) -> None:
+        """Close the tasks that were already told to stop, and whose worker is still down."""
+        for task in tasks:
+            run = self.runs.get(task.id)
+            if run and run.worker and task.cancelling and task.durable and not run.worker.link:
+                run.driver.cancel()
+                self.finish(task, "unknown", "it was given up on while its worker was down")
+
     async def wait(
         self,
         tasks: list[Task],

@@ -13,6 +13,8 @@ from core.store.database import StoreError
 from core.terminal.safe_text import visible
 from core.toolspec import ToolError
 
+TEXT_COLUMN = 34
+
 
 class Doctor:
     def __init__(self) -> None:
@@ -20,7 +22,8 @@ class Doctor:
 
     def report(self, mark: str, subject: str, text: str) -> None:
         self.faults += mark == "FAIL"
-        print(f"{mark:<5}{subject:<20} {visible(text)}".replace("\n", "\n" + " " * 26), flush=True)
+        line = f"{mark:<5}{subject:<{TEXT_COLUMN - 6}} {visible(text)}"
+        print(line.replace("\n", "\n" + " " * TEXT_COLUMN), flush=True)
 
     async def examine(self, config: str | None) -> None:
         try:

@@ -121,6 +121,18 @@ async def test_a_cancel_made_while_the_link_is_down_is_delivered_later(
     await until(lambda: not is_running(int(pid)))
 
 
+async def test_a_second_cancel_gives_up_on_a_worker_that_is_gone(start, relayed, job, monkeypatch):
+    monkeypatch.setattr("core.fleet.tasks.CANCEL_SECONDS", 0.1)
+    relay, server = relayed
+    driver = start(server)
+    await driver.enter(f"/bg alpha {job.task}")
+    relay.cut()
+    await until(lambda: not driver.router.fleet.roster.named("alpha").link)
+    assert "/cancel it again" in await driver.output(f"/cancel {driver.tasks[0].id}", code=1)
+    assert "Outcome unknown" in await driver.output(f"/cancel {driver.tasks[0].id}")
+    assert await driver.output("/wait") == "No open tasks."
+
+
 async def test_ctrl_c_cancels_the_running_task_and_never_starts_the_next(
     start, api, workers, job, tmp_path
 ):

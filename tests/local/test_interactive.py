@@ -93,7 +93,7 @@ async def test_a_literal_secret_is_in_no_result_of_the_loop(api, start):
     await driver.enter("Log in.")
     results = [event.text for event in driver.of(events.CallFinished)]
     assert len(results) == 2 and all("[secret]" in text for text in results)
-    assert "sesame" not in repr([results, driver.of(events.CallProgress)])
+    assert "sesame" not in repr([results, driver.of(events.CallProgress | events.CallStarted)])
 
 
 async def test_send_env_can_pass_a_variable_that_children_do_not_inherit(run, tmp_path):
