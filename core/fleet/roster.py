@@ -14,6 +14,7 @@ from core.waiting import Signal
 # How long a turn waits for a first connection. Starting a program takes longer than a request.
 FIRST_WAIT_URL = 4
 FIRST_WAIT_PROGRAM = 10
+STAGGER = 0.005  # Hundreds of connections begun in the same instant would hold up typing.
 
 
 class Roster:
@@ -30,12 +31,12 @@ class Roster:
     def apply(self, servers: Sequence[Server]) -> None:
         """A worker that is removed or moved keeps its connection until its tasks end."""
         old, self.workers = self.workers, {}
-        for server in servers:
+        for position, server in enumerate(servers):
             if server.name in old and same_connection(old[server.name].server, server):
                 self.workers[server.name] = old.pop(server.name)
                 self.workers[server.name].server = server
             else:
-                self.workers[server.name] = Worker(server, self._around)
+                self.workers[server.name] = Worker(server, self._around, position * STAGGER)
         self._retired += old.values()
         self.close_retired()
         self.changed.notify()

@@ -36,7 +36,7 @@ class Surroundings:
 
 
 class Worker:
-    def __init__(self, server: Server, around: Surroundings) -> None:
+    def __init__(self, server: Server, around: Surroundings, delay: float = 0) -> None:
         self.server = server
         self.address = address_of(server)
         self.state: Literal["connecting", "up", "down"] = "connecting"
@@ -53,7 +53,7 @@ class Worker:
         self._attempts = 0
         self._fails_slowly = False
         self._hurry = False
-        self._supervisor = asyncio.create_task(self._supervise())
+        self._supervisor = asyncio.create_task(self._supervise(delay))
 
     @property
     def name(self) -> str:
@@ -132,7 +132,8 @@ class Worker:
         self.state, self.reason, self._fails_slowly = "down", "it was removed", True
         self.changed.notify()
 
-    async def _supervise(self) -> None:
+    async def _supervise(self, delay: float) -> None:
+        await asyncio.sleep(delay)
         pause = 0.0
         while True:
             started, self._hurry = time.monotonic(), False

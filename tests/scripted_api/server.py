@@ -86,10 +86,9 @@ class ScriptedApi:
             return self.warm
         compacting = request.body.get("compaction")
         with self._lock:
-            if compacting:
-                item = self.summarize
-            else:
-                item = self._script.popleft() if self._script else self.respond
+            item = self.summarize if compacting else self.respond
+            if self._script and not compacting:
+                item = self._script.popleft()
         if item is None:
             raise invalid("the script ran out of replies")
         if callable(item):
