@@ -3,6 +3,7 @@
 import contextlib
 import json
 import shutil
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,8 @@ from typing import Literal
 
 from core.store.database import Database, StoreError
 from core.toolspec import Json
+
+CLAIM_SECONDS = 1
 
 # said: typed by the user. note: written by this program for the model.
 Kind = Literal["said", "note", "reply", "results", "summary"]
@@ -76,8 +79,14 @@ def typed_text(db: Database) -> dict[str, str]:
 
 
 def claim(db: Database, conversation: str) -> None:
-    if not db.locks.acquire(conversation):
-        raise StoreError(f"Conversation {conversation} is open in another router. Close it there.")
+    # A router killed while starting a program leaves its lock with that child until the exec.
+    deadline = time.monotonic() + CLAIM_SECONDS
+    while not db.locks.acquire(conversation):
+        if time.monotonic() > deadline:
+            raise StoreError(
+                f"Conversation {conversation} is open in another router. Close it there."
+            )
+        time.sleep(0.01)
 
 
 def delete(db: Database, conversation: str) -> None:

@@ -14,7 +14,6 @@ State = Literal[
     "queued", "sending", "working", "asking",
     "done", "failed", "cancelled", "interrupted", "never_sent", "unknown",
 ]  # fmt: skip
-OPEN_STATES = ("queued", "sending", "working", "asking")
 Kind = Literal["call", "shell", "copy", "review"]
 JSON_COLUMNS = ("arguments", "questions", "answers", "details")
 ID_LENGTH = 4

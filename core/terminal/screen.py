@@ -38,6 +38,7 @@ class Screen:
         self._after_blank = True
         self._frame: asyncio.TimerHandle | None = None
         self._outages = Outages()
+        self._after_stream: list[events.Event] = []
 
     def __call__(self, event: events.Event) -> None:
         if self._outages.holds_news_of(event):
@@ -62,6 +63,8 @@ class Screen:
                 self._streaming = type(event)
             self._markdown.feed(event.text)
             return self._redraw() if first else self.next_frame()
+        if self._streaming and isinstance(event, events.TaskAnnounced | events.CallFinished):
+            return self._after_stream.append(event)  # Never in the middle of a paragraph or table.
         if isinstance(event, events.ReplyEnded | events.CallStarted | events.TurnEnded):
             self._end_stream()
         self.spending_changed |= isinstance(
@@ -126,6 +129,8 @@ class Screen:
             self._add(self._styled(self._markdown.finish(self._width())))
             self._streaming, self._tail = None, ""
             self.blank_line()
+            while self._after_stream:
+                self._show(self._after_stream.pop(0))
 
     def _styled(self, text: str) -> str:
         if self._streaming is events.Thinking:

@@ -44,7 +44,7 @@ _WEB = {"max_uses", "allowed_domains", "blocked_domains"}
 _SEARCH = ("web_search", _WEB | {"user_location"})
 _FETCH = ("web_fetch", _WEB | {"max_content_tokens", "citations", "use_cache"})
 _DISPLAY = {"display_width_px", "display_height_px", "display_number"}
-BUILT_IN_TOOLS = {  # type: (name, options)
+BUILT_IN_TOOLS = {  # By type: the name and the options.
     "bash_20250124": ("bash", set()),
     "text_editor_20250728": ("str_replace_based_edit_tool", {"max_characters"}),
     "memory_20250818": ("memory", set()),

@@ -156,6 +156,21 @@ def test_ctrl_b_sends_a_call_to_the_background_and_its_result_is_announced(
         terminal.until(lambda: re.search(r"✓ alpha task \w+ done.*\n  all trained", terminal.text))
 
 
+def test_an_announcement_waits_for_the_passage_that_is_streaming(program, api, workers, tmp_path):
+    rest = threading.Event()
+    api.script(Reply("first half\n\n", gate(rest), "second half"))
+    with program(workers[0]).terminal() as terminal:
+        terminal.enter(f"/bg alpha $ until [ -e {tmp_path}/gate ]; do sleep 0.02; done")
+        terminal.shows("1 in background")
+        terminal.enter("talk")
+        terminal.shows("first half")
+        (tmp_path / "gate").touch()
+        terminal.until(lambda: "1 in background" not in terminal.text)
+        rest.set()
+        terminal.shows("✓ alpha task")
+        assert terminal.text.index("second half") < terminal.text.index("✓ alpha task")
+
+
 def test_an_elicitation_is_answered_at_the_prompt_and_the_draft_comes_back(program, api):
     asking = threading.Event()
     api.script(Reply("one moment", gate(asking), call("toy__ask", {})), "thanks")
