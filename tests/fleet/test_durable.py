@@ -78,7 +78,8 @@ async def test_a_link_cut_before_the_acknowledgement_runs_the_task_once(
 ):
     relay, server = relayed
     driver = start(server)
-    await driver.enter("/send alpha say ready")
+    # Not a delegation, whose subscription could still have bytes on the way to trip the cut.
+    await driver.enter("/sh alpha true")
     job.release()
     relay.cut_after(**{direction: 10})
     sending = driver.begin(f"/send alpha {job.task}")
