@@ -168,12 +168,10 @@ class Orders:
         if not id and action != "wait":
             raise UsageError(f"Give the id of the task to {action}.")
         chosen = self._permitted(self._tasks.find(id)) if id else self._open(call)
+        if id and not chosen:
+            return Result(f"Task {id} is on a withheld worker.", outcome="failed")
         if not chosen:
-            return (
-                Result(f"Task {id} is on a withheld worker.", outcome="failed")
-                if id
-                else Result("No open tasks.")
-            )
+            return Result("No open tasks.")
         if action == "cancel":
             if not call.id:
                 self._tasks.give_up_on(chosen)

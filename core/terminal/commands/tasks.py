@@ -26,9 +26,8 @@ async def tasks(session: "Session", argument: str) -> None:
     if router.ledger.open_tasks() and router.connect():
         await router.fleet.settle()
     if argument:
-        found = [t for t in _find(session, argument) if t.id == argument.lower()] or _find(
-            session, argument
-        )
+        team = _find(session, argument)
+        found = [task for task in team if task.id == argument.lower()] or team
     else:
         listed = router.ledger.select("1", limit=RECENT_TASKS) + router.ledger.open_tasks()
         listed += router.ledger.select("NOT user_told")
